@@ -1,0 +1,86 @@
+"""chrF (Popović 2015) and chrF++ (Popović 2017), equal to sacrebleu's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from string import punctuation
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mbr.metrics.base import Scores
+from mbr.metrics.jit import kernel
+from mbr.metrics.ngrams import MAX_ORDER, Sequences, characters, ngrams, words
+from mbr.metrics.overlap import NgramMetric
+from mbr.spec import check_count
+
+
+@dataclass
+class ChrF(NgramMetric):
+    """The F-score of character n-grams, and optionally word n-grams, from 0 to 100."""
+
+    char_order: int = 6
+    word_order: int = 0
+    beta: float = 2
+    lowercase: bool = False
+    whitespace: bool = False
+    eps_smoothing: bool = False
+
+    def __post_init__(self) -> None:
+        check_count("word_order", self.word_order, 0, MAX_ORDER)
+        check_count("char_order", self.char_order, 0 if self.word_order else 1, MAX_ORDER)
+
+    def orders(self, texts: Sequence[str]) -> Iterator[Sequences]:
+        if self.lowercase:
+            texts = [text.lower() for text in texts]
+        letters = texts if self.whitespace else ["".join(text.split()) for text in texts]
+        yield from ngrams(characters(letters), self.char_order)
+        if self.word_order:
+            yield from ngrams(words(map(_split_words, texts)), self.word_order)
+
+    def formula(self, matches: NDArray, hypotheses: Scores, references: Scores) -> Scores:
+        factor = float(self.beta) ** 2
+        if not self.eps_smoothing:
+            return _f_of_means(matches, hypotheses, references, factor)
+        # The mean of the orders' F-scores. sacrebleu's epsilon itself is below rounding.
+        sizes = hypotheses[:, :, None] + factor * references[:, None, :]
+        return 100 * (1 + factor) * (matches / np.where(sizes > 0, sizes, 1)).mean(axis=0)
+
+
+def _split_words(text: str) -> list[str]:
+    """Words, with one punctuation mark split off the end or else the start."""
+    pieces: list[str] = []
+    for word in text.split():
+        if word[-1] in punctuation and len(word) > 1:
+            pieces += word[:-1], word[-1]
+        elif word[0] in punctuation and len(word) > 1:
+            pieces += word[0], word[1:]
+        else:
+            pieces.append(word)
+    return pieces
+
+
+@kernel
+def _f_of_means(matches: NDArray, hypotheses: Scores, references: Scores, factor: float) -> Scores:
+    """The F-score of precision and recall, each averaged over the orders that both texts have."""
+    orders, rows, columns = matches.shape
+    inverse = np.zeros((orders, columns))
+    for order in range(orders):
+        for j in range(columns):
+            if references[order, j] > 0:
+                inverse[order, j] = 1 / references[order, j]
+    scores = np.empty((rows, columns))
+    precision, recall, shared = np.zeros(columns), np.zeros(columns), np.zeros(columns)
+    for i in range(rows):
+        for order in range(orders):
+            if hypotheses[order, i] > 0:
+                share = 1 / hypotheses[order, i]
+                for j in range(columns):
+                    precision[j] += matches[order, i, j] * share
+                    recall[j] += matches[order, i, j] * inverse[order, j]
+                    shared[j] += inverse[order, j] > 0
+        for j in range(columns):
+            below = (factor * precision[j] + recall[j]) * shared[j]
+            scores[i, j] = 100 * (1 + factor) * precision[j] * recall[j] / below if below > 0 else 0.0
+        for j in range(columns):
+            precision[j] = recall[j] = shared[j] = 0.0
+    return scores

@@ -1,0 +1,85 @@
+"""Texts as sequences of exact integer ids: of symbols, and of n-grams order by order."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, count
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mbr.metrics.base import Indexes
+from mbr.metrics.jit import kernel
+
+MAX_ORDER = 100
+
+
+class Sequences(NamedTuple):
+    """Text i is `ids[starts[i]:starts[i + 1]]`. Ids are dense, below `size`."""
+
+    ids: NDArray[np.int32]
+    starts: Indexes
+    size: int
+
+
+def characters(texts: Sequence[str]) -> Sequences:
+    points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), dtype=np.uint32)
+    return _sequences(points.astype(np.int64), _starts(texts))
+
+
+def words(texts: Iterable[Sequence[str]]) -> Sequences:
+    texts = list(texts)
+    known: dict[str, int] = defaultdict(count().__next__)
+    ids = np.fromiter(map(known.__getitem__, chain.from_iterable(texts)), dtype=np.int32)
+    return Sequences(ids, _starts(texts), len(known))
+
+
+def ngrams(symbols: Sequences, orders: int) -> Iterator[Sequences]:
+    """The 1-grams, 2-grams and so on. An n-gram's key is (shorter n-gram, next symbol): none collide."""
+    grams = symbols
+    for order in range(orders):
+        if order:
+            grams = _sequences(*_extend(grams.ids, grams.starts, symbols.ids, symbols.starts, order))
+        yield grams
+
+
+def _starts(texts: Sequence[Sequence[str]]) -> Indexes:
+    return np.fromiter(accumulate(map(len, texts), initial=0), dtype=np.int64)
+
+
+def _sequences(keys: Indexes, starts: Indexes) -> Sequences:
+    ids = np.empty(len(keys), dtype=np.int32)
+    bits = len(keys).bit_length() + 1
+    size = _intern(keys, ids, np.zeros(1 << bits, dtype=np.int32), np.empty_like(keys), 64 - bits)
+    return Sequences(ids, starts, size)
+
+
+@kernel
+def _extend(
+    grams: NDArray, gram_starts: Indexes, symbols: NDArray, symbol_starts: Indexes, order: int
+) -> tuple[Indexes, Indexes]:
+    keys = np.empty(len(grams), np.int64)
+    starts = np.zeros(len(gram_starts), np.int64)
+    for text in range(len(starts) - 1):
+        shorter, following = grams[gram_starts[text] :], symbols[symbol_starts[text] + order : symbol_starts[text + 1]]
+        out = keys[starts[text] :]
+        for i in range(len(following)):
+            out[i] = np.int64(shorter[i]) << 32 | following[i]
+        starts[text + 1] = starts[text] + len(following)
+    return keys[: starts[-1]], starts
+
+
+@kernel
+def _intern(keys: Indexes, ids: NDArray, table: NDArray, known: Indexes, shift: int) -> int:
+    """Number the keys by first appearance. `table` is an open-addressing hash table of id + 1."""
+    size = 0
+    for i in range(len(keys)):
+        slot = np.int64(np.uint64(keys[i]) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(shift))
+        while table[slot] and known[table[slot] - 1] != keys[i]:
+            slot = (slot + 1) & (len(table) - 1)
+        if not table[slot]:
+            known[size] = keys[i]
+            size += 1
+            table[slot] = size
+        ids[i] = table[slot] - 1
+    return size

@@ -1,0 +1,134 @@
+"""Clipped n-gram matches between all pairs of texts: the kernel of every n-gram metric.
+
+min(a, b) is the number of k >= 1 with a >= k and b >= k. So with (n-gram, k-th occurrence) as a
+binary feature, the matches of two texts are the popcount of the AND of their bit rows.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mbr.metrics.base import BlockMetric, Indexes, Scores
+from mbr.metrics.jit import kernel, popcount
+from mbr.metrics.ngrams import Sequences
+
+
+class Overlap(NamedTuple):
+    bit_rows: list[tuple[Indexes, NDArray, NDArray, int]]  # per order, as `_pack` returns them
+    totals: Indexes  # [order, text]: number of n-grams
+
+
+class NgramMetric(BlockMetric):
+    """A metric that is a formula over n-gram counts."""
+
+    @abstractmethod
+    def orders(self, texts: Sequence[str]) -> Iterable[Sequences]:
+        """The n-grams of the texts, for each order."""
+
+    @abstractmethod
+    def formula(self, matches: NDArray, hypotheses: Scores, references: Scores) -> Scores:
+        """Scores [row, column] from matches [order, row, column] and totals [order, row or column]."""
+
+    def encode(self, texts: Sequence[str], source: str | None = None) -> Overlap:
+        packed = [(_pack(*grams), grams.starts) for grams in self.orders(texts)]
+        return Overlap([bit_rows for bit_rows, _ in packed], np.diff([starts for _, starts in packed]))
+
+    def block(self, encoded: Overlap, rows: Indexes, columns: Indexes) -> Scores:
+        matches = np.empty((len(encoded.totals), len(rows), len(columns)), dtype=np.int32)
+        for bit_rows, totals, out in zip(encoded.bit_rows, encoded.totals, matches):
+            _match(*bit_rows, totals, rows, columns, out)
+        totals = encoded.totals.astype(np.float64)
+        return self.formula(matches, totals.take(rows, axis=1), totals.take(columns, axis=1))
+
+
+@kernel
+def _pack(ids: NDArray, starts: Indexes, size: int) -> tuple[Indexes, NDArray, NDArray, int]:
+    """Sparse bit rows: each text's span, its non-zero words' places and bits, and the row width."""
+    # Feature g < size is the first occurrence of n-gram g; `following` links to the next occurrence.
+    features = np.empty(len(ids), np.int32)
+    following = np.zeros(len(ids), np.int32)
+    holders = np.zeros(len(ids), np.int32)
+    latest = np.empty(size, np.int32)
+    seen_in = np.zeros(size, np.int32)
+    known = size
+    for text in range(1, len(starts)):
+        for i in range(starts[text - 1], starts[text]):
+            feature = gram = ids[i]
+            if seen_in[gram] == text:
+                if not following[latest[gram]]:
+                    following[latest[gram]] = known
+                    known += 1
+                feature = following[latest[gram]]
+            seen_in[gram] = text
+            features[i] = latest[gram] = feature
+            holders[feature] += 1
+
+    # A feature of one text alone gets no bit. The commonest come first, which leaves most words zero.
+    bit_of = np.zeros(known, np.int32)
+    width, ceiling = 0, len(starts)
+    while ceiling > 2:
+        floor = max(ceiling // 8, 2)
+        for feature in range(known):
+            if floor <= holders[feature] < ceiling:
+                bit_of[feature] = width + 64
+                width += 1
+        ceiling = floor
+
+    row = np.zeros(width // 64 + 2, np.uint64)  # word 0 takes the features without a bit
+    spans = np.zeros(len(starts), np.int64)
+    places = np.empty(len(ids) + 1, np.int32)
+    bits = np.empty(len(ids), np.uint64)
+    row[0] = 1
+    end = 0
+    for text in range(1, len(starts)):
+        for i in range(starts[text - 1], starts[text]):
+            bit = bit_of[features[i]]
+            places[end] = bit >> 6
+            end += row[bit >> 6] == 0
+            row[bit >> 6] |= np.uint64(1) << np.uint64(bit & 63)
+        for i in range(spans[text - 1], end):
+            bits[i] = row[places[i]]
+            row[places[i]] = 0
+        spans[text] = end
+    return spans, places[:end].copy(), bits[:end].copy(), len(row)
+
+
+@kernel
+def _match(
+    spans: Indexes,
+    places: NDArray,
+    bits: NDArray,
+    width: int,
+    totals: Indexes,
+    rows: Indexes,
+    columns: Indexes,
+    out: NDArray,
+) -> None:
+    # Lay the columns out densely, word by word, so that the inner loop is a plain vector loop.
+    line_of = np.zeros(width, np.int32)
+    lines = 1  # line 0 stays zero, for the words that no column has
+    for column in columns:
+        for i in range(spans[column], spans[column + 1]):
+            if not line_of[places[i]]:
+                line_of[places[i]] = lines
+                lines += 1
+    dense = np.zeros((lines, len(columns)), np.uint64)
+    for j in range(len(columns)):
+        for i in range(spans[columns[j]], spans[columns[j] + 1]):
+            dense[line_of[places[i]], j] = bits[i]
+
+    counts = np.zeros(len(columns), np.int64)
+    for r in range(len(rows)):
+        row = rows[r]
+        for i in range(spans[row], spans[row + 1]):
+            word, line = bits[i], line_of[places[i]]
+            if line:
+                for j in range(len(columns)):
+                    counts[j] += popcount(word & dense[line, j])
+        total = totals[row]
+        for j in range(len(columns)):
+            out[r, j] = total if columns[j] == row else counts[j]
+            counts[j] = 0

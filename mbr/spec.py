@@ -1,0 +1,83 @@
+"""The one grammar that names metrics and strategies: `name` or `name:key=value,key=value`."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from numbers import Integral
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+T = TypeVar("T")
+
+# A value runs to the next `,key=`. Quotes are only needed where it contains one.
+_OPTION = re.compile(r"""\s*(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(.*?))\s*(?:,(?=\s*\w+\s*=)|\Z)""", re.DOTALL)
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def parse(spec: str) -> tuple[str, dict[str, str]]:
+    """Split a spec into its name and its options, still as text."""
+    name, *rest = re.split(r":(?![\\/])", spec, maxsplit=1)  # not at the colon of C:\plug-in.py
+    text = "".join(rest).strip()
+    options: dict[str, str] = {}
+    while text:
+        if not (match := _OPTION.match(text)):
+            raise ValueError(f"cannot read {spec!r}: write name or name:key=value,key=value")
+        if match[1] in options:
+            raise ValueError(f"{spec!r} sets {match[1]} twice")
+        options[match[1]] = match[2] or match[3] or match[4] or ""
+        text = text[match.end() :]
+    return name.strip(), options
+
+
+def build(name: str, factory: Callable[..., T], options: dict[str, str]) -> T:
+    """Call `factory` with the options, each converted to its parameter's type."""
+    parameters = _parameters(factory)
+    for key in options:
+        check_choice(f"option of {name}", key, parameters)
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in options:
+            raise ValueError(f"{name} needs the option {key}, as in {name}:{key}=...")
+    return factory(**{key: convert(f"{name}:{key}", text, _type(parameters[key])) for key, text in options.items()})
+
+
+def convert(label: str, text: str, kind: Any) -> Any:
+    """Read `text` as the type `kind`. Of a union, the first member that fits wins."""
+    names = []
+    for member in get_args(kind) if get_origin(kind) not in (None, Literal) else [kind]:
+        with suppress(ValueError, KeyError):
+            if get_origin(member) is Literal:
+                names += get_args(member)
+                return {str(choice): choice for choice in get_args(member)}[text]
+            if member is type(None):
+                return {"none": None}[text.lower()]
+            names.append({bool: "true or false", int: "a whole number", float: "a number"}.get(member, "text"))
+            if member is bool:
+                return _BOOLEANS[text.lower()]
+            return member(text) if member in (int, float) else text
+    raise ValueError(f"{label} must be {' or '.join(map(str, names))}, not {text!r}")
+
+
+def check_choice(what: str, name: object, valid: Iterable[str]) -> None:
+    if name not in (valid := list(valid)):
+        raise ValueError(f"unknown {what}: {name!r}. Valid: {', '.join(valid) or 'none'}")
+
+
+def check_count(what: str, value: Any, least: int, most: int | None = None) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):
+        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{what} must be a whole number {bounds}, not {value!r}")
+
+
+@cache
+def _parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(factory, eval_str=True).parameters
+    return {key: p for key, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
+def _type(parameter: inspect.Parameter) -> Any:
+    if parameter.annotation is not parameter.empty:
+        return parameter.annotation
+    # Plug-ins need no annotations.
+    return type(parameter.default) if isinstance(parameter.default, int | float | str) else int | float | str
