@@ -38,7 +38,9 @@ def build(name: str, factory: Callable[..., T], options: dict[str, str]) -> T:
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in options:
             raise ValueError(f"{name} needs the option {key}, as in {name}:{key}=...")
-    return factory(**{key: convert(f"{name}:{key}", text, _type(parameters[key])) for key, text in options.items()})
+    return factory(
+        **{key: convert(f"{name}:{key}", text, _type(parameters[key])) for key, text in options.items()}
+    )
 
 
 def convert(label: str, text: str, kind: Any) -> Any:
@@ -51,7 +53,9 @@ def convert(label: str, text: str, kind: Any) -> Any:
                 return {str(choice): choice for choice in get_args(member)}[text]
             if member is type(None):
                 return {"none": None}[text.lower()]
-            names.append({bool: "true or false", int: "a whole number", float: "a number"}.get(member, "text"))
+            names.append(
+                {bool: "true or false", int: "a whole number", float: "a number"}.get(member, "text")
+            )
             if member is bool:
                 return _BOOLEANS[text.lower()]
             return member(text) if member in (int, float) else text

@@ -26,3 +26,9 @@ def load_metric(spec: MetricSpec) -> Metric:
     check_choice("metric", name, METRICS)
     home, implied = METRICS[name]
     return build(name, resolve_name(f"mbr.metrics.{home}"), implied | options)
+
+
+def check_metric(spec: MetricSpec) -> None:
+    """Refuse an unknown name without loading the metric."""
+    if isinstance(spec, str):
+        check_choice("metric", parse(spec)[0], METRICS)

@@ -42,7 +42,9 @@ class Metric(ABC):
             raise ValueError(f"it returned scores of shape {scores.shape} for {len(hypotheses)} pairs")
         return scores.reshape(len(rows), len(columns))
 
-    def pairwise(self, hypotheses: Iterable[str], references: Iterable[str], source: str | None = None) -> Scores:
+    def pairwise(
+        self, hypotheses: Iterable[str], references: Iterable[str], source: str | None = None
+    ) -> Scores:
         """The utility of every hypothesis (rows) against every reference (columns)."""
         pool = Encoded(self, source, hypotheses=hypotheses, references=references)
         (rows, row_of), (columns, column_of) = (np.unique(ids, return_inverse=True) for ids in pool.ids)
@@ -114,7 +116,9 @@ class Encoded:
         try:
             return method(*arguments)
         except Exception as error:
-            raise ValueError(f"the metric {self.metric.name} failed: {type(error).__name__}: {error}") from error
+            raise ValueError(
+                f"the metric {self.metric.name} failed: {type(error).__name__}: {error}"
+            ) from error
 
 
 def as_texts(name: str, texts: Iterable[str]) -> list[str]:

@@ -17,7 +17,7 @@ MAX_ORDER = 100
 class Sequences(NamedTuple):
     """Text i is `ids[starts[i]:starts[i + 1]]`. Ids are dense, below `size`."""
 
-    ids: NDArray[np.int32]
+    ids: NDArray[np.uint32]
     starts: Indexes
     size: int
 
@@ -30,7 +30,7 @@ def characters(texts: Sequence[str]) -> Sequences:
 def words(texts: Iterable[Sequence[str]]) -> Sequences:
     texts = list(texts)
     known: dict[str, int] = defaultdict(count().__next__)
-    ids = np.fromiter(map(known.__getitem__, chain.from_iterable(texts)), dtype=np.int32)
+    ids = np.fromiter(map(known.__getitem__, chain.from_iterable(texts)), dtype=np.uint32)
     return Sequences(ids, _starts(texts), len(known))
 
 
@@ -48,10 +48,10 @@ def _starts(texts: Sequence[Sequence[str]]) -> Indexes:
 
 
 def _sequences(keys: Indexes, starts: Indexes) -> Sequences:
-    ids = np.empty(len(keys), dtype=np.int32)
+    ids = np.empty(len(keys), dtype=np.uint32)
     bits = len(keys).bit_length() + 1
-    size = _intern(keys, ids, np.zeros(1 << bits, dtype=np.int32), np.empty_like(keys), 64 - bits)
-    return Sequences(ids, starts, size)
+    table, known = np.zeros(1 << bits, dtype=np.uint32), np.empty(len(keys) + 1, dtype=np.int64)
+    return Sequences(ids, starts, _intern(keys, ids, table, known, 64 - bits))
 
 
 @kernel
@@ -61,7 +61,10 @@ def _extend(
     keys = np.empty(len(grams), np.int64)
     starts = np.zeros(len(gram_starts), np.int64)
     for text in range(len(starts) - 1):
-        shorter, following = grams[gram_starts[text] :], symbols[symbol_starts[text] + order : symbol_starts[text + 1]]
+        shorter, following = (
+            grams[gram_starts[text] :],
+            symbols[symbol_starts[text] + order : symbol_starts[text + 1]],
+        )
         out = keys[starts[text] :]
         for i in range(len(following)):
             out[i] = np.int64(shorter[i]) << 32 | following[i]
@@ -74,12 +77,11 @@ def _intern(keys: Indexes, ids: NDArray, table: NDArray, known: Indexes, shift: 
     """Number the keys by first appearance. `table` is an open-addressing hash table of id + 1."""
     size = 0
     for i in range(len(keys)):
-        slot = np.int64(np.uint64(keys[i]) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(shift))
-        while table[slot] and known[table[slot] - 1] != keys[i]:
-            slot = (slot + 1) & (len(table) - 1)
+        slot = np.uint64(keys[i]) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(shift)
+        while table[slot] and known[table[slot]] != keys[i]:
+            slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
         if not table[slot]:
-            known[size] = keys[i]
             size += 1
-            table[slot] = size
+            table[slot], known[size] = size, keys[i]
         ids[i] = table[slot] - 1
     return size

@@ -48,26 +48,28 @@ class NgramMetric(BlockMetric):
 def _pack(ids: NDArray, starts: Indexes, size: int) -> tuple[Indexes, NDArray, NDArray, int]:
     """Sparse bit rows: each text's span, its non-zero words' places and bits, and the row width."""
     # Feature g < size is the first occurrence of n-gram g; `following` links to the next occurrence.
-    features = np.empty(len(ids), np.int32)
-    following = np.zeros(len(ids), np.int32)
-    holders = np.zeros(len(ids), np.int32)
-    latest = np.empty(size, np.int32)
-    seen_in = np.zeros(size, np.int32)
+    # Indexes are unsigned here because Numba then skips its check for negative ones.
+    features = np.empty(len(ids), np.uint32)
+    following = np.zeros(len(ids), np.uint32)
+    holders = np.zeros(len(ids), np.uint32)
+    latest = np.empty(size, np.uint32)
+    seen_in = np.zeros(size, np.uint32)
     known = size
     for text in range(1, len(starts)):
-        for i in range(starts[text - 1], starts[text]):
-            feature = gram = ids[i]
+        grams, out = ids[starts[text - 1] : starts[text]], features[starts[text - 1] :]
+        for i in range(len(grams)):
+            feature = gram = grams[i]
             if seen_in[gram] == text:
                 if not following[latest[gram]]:
                     following[latest[gram]] = known
                     known += 1
                 feature = following[latest[gram]]
             seen_in[gram] = text
-            features[i] = latest[gram] = feature
+            out[i] = latest[gram] = feature
             holders[feature] += 1
 
     # A feature of one text alone gets no bit. The commonest come first, which leaves most words zero.
-    bit_of = np.zeros(known, np.int32)
+    bit_of = np.zeros(known, np.uint32)
     width, ceiling = 0, len(starts)
     while ceiling > 2:
         floor = max(ceiling // 8, 2)
@@ -79,16 +81,16 @@ def _pack(ids: NDArray, starts: Indexes, size: int) -> tuple[Indexes, NDArray, N
 
     row = np.zeros(width // 64 + 2, np.uint64)  # word 0 takes the features without a bit
     spans = np.zeros(len(starts), np.int64)
-    places = np.empty(len(ids) + 1, np.int32)
+    places = np.empty(len(ids) + 1, np.uint32)
     bits = np.empty(len(ids), np.uint64)
     row[0] = 1
     end = 0
     for text in range(1, len(starts)):
-        for i in range(starts[text - 1], starts[text]):
-            bit = bit_of[features[i]]
-            places[end] = bit >> 6
-            end += row[bit >> 6] == 0
-            row[bit >> 6] |= np.uint64(1) << np.uint64(bit & 63)
+        for feature in features[starts[text - 1] : starts[text]]:
+            bit = bit_of[feature]
+            places[np.uint64(end)] = place = np.uint32(bit >> 6)
+            end += row[place] == 0
+            row[place] |= np.uint64(1) << np.uint64(bit & 63)
         for i in range(spans[text - 1], end):
             bits[i] = row[places[i]]
             row[places[i]] = 0
@@ -108,7 +110,7 @@ def _match(
     out: NDArray,
 ) -> None:
     # Lay the columns out densely, word by word, so that the inner loop is a plain vector loop.
-    line_of = np.zeros(width, np.int32)
+    line_of = np.zeros(width, np.uint32)
     lines = 1  # line 0 stays zero, for the words that no column has
     for column in columns:
         for i in range(spans[column], spans[column + 1]):

@@ -40,7 +40,9 @@ class UtilityTable:
         """The weighted mean utility of `rows` over all references, in the metric's own scale."""
         means = np.zeros(len(rows))
         for down, across, scores in self.pool.blocks(rows, self.columns):
-            means[down] += np.einsum("ij,j->i", scores, self.weights[across])  # BLAS threads would fight torch's
+            means[down] += np.einsum(
+                "ij,j->i", scores, self.weights[across]
+            )  # BLAS threads would fight torch's
             self.calls += scores.size
         return means
 

@@ -1,0 +1,175 @@
+"""MBR as a `custom_generate` callable."""
+
+import inspect
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase, StopStringCriteria
+from transformers.generation import GenerateEncoderDecoderOutput
+
+from mbr.config import MBRConfig
+from mbr.generation.call import read_call
+from mbr.generation.job import Draft, Job, Plan
+from mbr.generation.output import MBROutput
+from mbr.generation.pool import draw_pools
+from mbr.generation.rules import Rules
+from mbr.generation.sampling import WARPERS, Sampling
+from mbr.metrics import load_metric
+from mbr.metrics.base import as_texts
+from mbr.selection import load_strategy, select
+from mbr.spec import check_count
+
+# `generate` keeps the keywords that our signature names out of its config. It would refuse some of
+# these without `do_sample` or a tokenizer, and repeat every input for others.
+_CAUGHT = (*WARPERS, "do_sample", "num_beams", "num_return_sequences", "stop_strings", "sources")
+_REFERENCE_STREAMS = 1 << 32
+
+
+class CutOffWarning(UserWarning):
+    """A winner reached the length budget that applies when no length is set."""
+
+
+class MBRGenerator:
+    """Pass an instance to `model.generate(..., custom_generate=...)`."""
+
+    __signature__ = inspect.Signature(
+        [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in (*_CAUGHT, "inputs_tensor")]
+    )
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, config: MBRConfig | None = None) -> None:
+        self.tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
+        if not hasattr(self.tokenizer, "batch_decode"):
+            raise TypeError(f"MBR scores text, so it needs the model's tokenizer, not {tokenizer!r:.80}")
+        self.config = MBRConfig() if config is None else config
+        if not isinstance(self.config, MBRConfig):
+            raise TypeError(f"the MBR config must be an MBRConfig, not {config!r:.80}")
+        self.metric, self.strategy = load_metric(self.config.metric), load_strategy(self.config.strategy)
+
+    def __call__(
+        self,
+        model: PreTrainedModel,
+        input_ids: Tensor,
+        logits_processor: list,
+        stopping_criteria: list,
+        generation_config: GenerationConfig,
+        inputs_tensor: Tensor,
+        **kwargs: Any,
+    ) -> Any:
+        call = read_call(model)
+        streamer = call.asked.get("streamer")
+        try:
+            call.check(generation_config, self.config.search_beams)
+            model_kwargs = {key: value for key, value in kwargs.items() if key not in _CAUGHT}
+            job = Job(
+                model, call, generation_config, inputs_tensor, input_ids, model_kwargs, self.config.seed
+            )
+            if stop_strings := call.asked.get("stop_strings"):
+                stopping_criteria = [*stopping_criteria, StopStringCriteria(self.tokenizer, stop_strings)]
+            output = self.decode(
+                Rules(job, logits_processor, stopping_criteria, call.asked.get("logits_processor"))
+            )
+            if streamer is not None:
+                for tokens in output["sequences"][:, input_ids.shape[1] :].T.cpu():
+                    streamer.put(tokens)
+        finally:
+            if streamer is not None:
+                streamer.end()
+        if not generation_config.return_dict_in_generate:
+            return output.sequences
+        # Whisper's own `generate` takes every field for a tensor.
+        return (
+            GenerateEncoderDecoderOutput(output.sequences) if model.config.model_type == "whisper" else output
+        )
+
+    def decode(self, rules: Rules) -> MBROutput:
+        job, config = rules.job, self.config
+        top = job.call.repeats if job.call.repeats > 1 else job.call.asked.get("num_return_sequences", 1)
+        check_count("num_return_sequences", top, 1)
+        sources = self._sources(job)
+        with torch.inference_mode():
+            pools = draw_pools(rules, self._plan(job.call.asked), config.max_rows)
+
+        searched = min(config.search_beams, 2)
+        size = searched + config.num_samples
+        if config.reference_sampling is not None:
+            referenced: slice | None = slice(size, None)
+        else:
+            referenced = slice(searched, searched + config.num_references) if config.num_references else None
+        texts = [self._texts(pool) for pool in pools]
+        selections = [
+            select(
+                pool[:size],
+                referenced and pool[referenced],
+                source,
+                metric=self.metric,
+                strategy=self.strategy,
+                top=top,
+                seed=int(key),
+            )
+            for pool, source, key in zip(texts, sources, job.keys)
+        ]
+        # `generate` promises `top` rows for each input, so a short ranking repeats its last text.
+        rankings = [s.ranking + s.ranking[-1:] * (top - len(s.ranking)) for s in selections]
+        best = [pool[ranked.index] for pool, ranking in zip(pools, rankings) for ranked in ranking]
+        cut_off = [draft.cut_off for draft in best[::top]]
+        if job.own_budget and any(cut_off):
+            where = np.flatnonzero(cut_off).tolist()
+            warnings.warn(
+                f"the length budget cut off the output for inputs {where}: set max_new_tokens",
+                CutOffWarning,
+                2,
+            )
+        return MBROutput(
+            sequences=_sequences(job, best),
+            candidates=[pool[:size] for pool in texts],
+            logprobs=[[draft.logprob for draft in pool[:size]] for pool in pools],
+            references=None if referenced is None else [pool[referenced] for pool in texts],
+            selections=selections,
+            cut_off=cut_off,
+        )
+
+    def _plan(self, asked: dict[str, Any]) -> Plan:
+        config = self.config
+        settings = asked | config.sampling
+        samplings, counts = [None, Sampling(settings)], [min(config.search_beams, 1), config.num_samples]
+        if config.reference_sampling is not None:
+            samplings.append(Sampling(config.reference_sampling or settings))
+            counts.append(config.num_references or config.num_samples)
+        kinds = np.repeat(np.arange(len(counts)), counts)
+        streams = kinds * _REFERENCE_STREAMS + np.concatenate([np.arange(count) for count in counts])
+        return Plan(config.search_beams if config.search_beams > 1 else 0, samplings, kinds, streams)
+
+    def _sources(self, job: Job) -> Sequence[str | None]:
+        sources: Sequence[str | None] = [None] * len(job.prompts)
+        if "sources" in job.call.asked:
+            sources = as_texts("sources", job.call.asked["sources"])
+            if len(sources) != len(job.prompts):
+                raise ValueError(f"got {len(sources)} sources for {len(job.prompts)} inputs")
+        elif self.metric.needs_source and job.reads_text:
+            # Marian has a second tokenizer for the source side.
+            options = {"use_source_tokenizer": True} if hasattr(self.tokenizer, "spm_source") else {}
+            sources = [
+                self.tokenizer.decode(ids.tolist(), skip_special_tokens=True, **options) for ids in job.inputs
+            ]
+        self.metric.check_source(sources[0])
+        return sources
+
+    def _texts(self, pool: list[Draft]) -> list[str]:
+        distinct = list(dict.fromkeys(draft.tokens for draft in pool))
+        texts = dict(
+            zip(distinct, self.tokenizer.batch_decode(list(map(list, distinct)), skip_special_tokens=True))
+        )
+        return [texts[draft.tokens] for draft in pool]
+
+
+def _sequences(job: Job, drafts: list[Draft]) -> Tensor:
+    """The drafts after their prompts, padded on the right."""
+    length, pad = max(len(draft.tokens) for draft in drafts), int(job.config._pad_token_tensor or 0)
+    tokens = job.prompts.new_tensor(
+        [draft.tokens + (pad,) * (length - len(draft.tokens)) for draft in drafts]
+    )
+    return torch.cat([job.prompts.repeat_interleave(len(drafts) // len(job.prompts), dim=0), tokens], dim=1)

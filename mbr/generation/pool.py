@@ -1,0 +1,61 @@
+"""Drawing every input's pool, in waves that fit in memory, by the fastest route that the model allows."""
+
+import numpy as np
+
+from mbr.generation.attention import Unsupported
+from mbr.generation.job import Draft, Plan
+from mbr.generation.limits import Limits, out_of_memory
+from mbr.generation.rows import Rows, TreeRows
+from mbr.generation.rules import Rules
+from mbr.generation.sampler import Sampler
+from mbr.generation.stock import sample_with_stock
+from mbr.onednn import accelerate
+from mbr.shadow import can_shadow, shadow
+
+
+def draw_pools(rules: Rules, plan: Plan, max_rows: int | None) -> list[list[Draft]]:
+    """For each input, the beam search's output if the plan has one, then each path's."""
+    job = rules.job
+    limits = Limits(job, max_rows, plan.beams)
+    if not (rules.shareable and Rows.suits(job)):
+        return sample_with_stock(rules, plan, limits)
+
+    model, shadowed = job.model, can_shadow(job.model)
+    if shadowed:
+        accelerate(model := shadow(model))
+    tree = shadowed and TreeRows.suits(job)
+
+    pools: list[list[Draft]] = [[] for _ in job.prompts]
+    waiting = np.argsort(-job.lengths, kind="stable")
+    width, done = len(plan.kinds) + plan.beams, 0  # `done` counts the paths of the first input waiting
+    while len(waiting):
+        room = limits.paths(waiting[0], width, tree)
+        inputs = waiting[: 1 if done else _even_share(len(waiting), min(room // width, limits.rows))]
+        part = plan.part(done, done + _even_share(len(plan.kinds) - done, room - (0 if done else plan.beams)))
+        try:
+            rows = (
+                TreeRows(job, shadow(model), inputs, limits.rows)
+                if tree
+                else Rows(job, model, inputs, limits.rows)
+            )
+            drafts = Sampler(rules, part, inputs).run(rows)
+        except Unsupported:
+            tree = False
+            continue
+        except RuntimeError as error:
+            if out_of_memory(error) and limits.shrink(len(inputs) * (len(part.kinds) + part.beams)):
+                continue
+            raise
+        finally:
+            rows = None  # free the cache before the next wave fills its own
+        for index, more in zip(inputs, drafts):
+            pools[index] += more
+        done = (done + len(part.kinds)) % len(plan.kinds)
+        waiting = waiting if done else waiting[len(inputs) :]
+    return pools
+
+
+def _even_share(total: int, most: int) -> int:
+    """The size of equal parts of `total` that are at most `most`, and at least 1."""
+    parts = -(-total // max(most, 1))
+    return -(-total // parts)

@@ -1,0 +1,84 @@
+"""The caller's constraints and stop criteria, applied to rows that come and go."""
+
+from copy import copy
+
+import numpy as np
+import torch
+import transformers as hf
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mbr.generation.job import Job
+from mbr.generation.sampling import WARPERS
+
+_WARPERS = tuple(warper for warper, _ in WARPERS.values())
+# These read nothing but the row that they are given.
+_SHAREABLE = (
+    *_WARPERS,
+    hf.ExponentialDecayLengthPenalty,
+    hf.ForcedBOSTokenLogitsProcessor,
+    hf.ForcedEOSTokenLogitsProcessor,
+    hf.InfNanRemoveLogitsProcessor,
+    hf.LogitNormalization,
+    hf.MinLengthLogitsProcessor,
+    hf.MinNewTokensLengthLogitsProcessor,
+    hf.NoBadWordsLogitsProcessor,
+    hf.NoRepeatNGramLogitsProcessor,
+    hf.SequenceBiasLogitsProcessor,
+    hf.SuppressTokensAtBeginLogitsProcessor,
+    hf.SuppressTokensLogitsProcessor,
+    hf.WhisperTimeStampLogitsProcessor,
+    hf.EosTokenCriteria,
+    hf.MaxLengthCriteria,
+    hf.MaxTimeCriteria,
+    hf.StopStringCriteria,
+    # These also need the row's input, which `_for_rows` supplies.
+    hf.RepetitionPenaltyLogitsProcessor,
+    hf.PrefixConstrainedLogitsProcessor,
+)
+
+
+class Rules:
+    def __init__(self, job: Job, processors: list, criteria: list, own: list | None) -> None:
+        """`own` holds the processors that the caller passed; `generate` built the others."""
+        self.job = job
+        # Its warpers carry defaults that must not reach the samples, and its forced end a default length.
+        unwanted = (*_WARPERS, hf.ForcedEOSTokenLogitsProcessor) if job.own_budget else _WARPERS
+        self.processors = [p for p in processors if p in (own or ()) or not isinstance(p, unwanted)]
+        self.shareable = all(type(rule) in _SHAREABLE for rule in (*self.processors, *criteria))
+
+        self.end_tokens = [
+            t for c in criteria if type(c) is hf.EosTokenCriteria for t in c.eos_token_id.view(-1).tolist()
+        ]
+        self.limits = job.limits
+        for criterion in job.call.arguments.get("stopping_criteria") or ():
+            if type(criterion) is hf.MaxLengthCriteria:
+                self.limits = np.minimum(self.limits, criterion.max_length - job.prompts.shape[1])
+        self.criteria = [c for c in criteria if type(c) not in (hf.EosTokenCriteria, hf.MaxLengthCriteria)]
+        self.forces_end = any(isinstance(p, hf.ForcedEOSTokenLogitsProcessor) for p in self.processors)
+
+    def constrain(self, ids: Tensor, scores: Tensor, inputs: NDArray) -> Tensor:
+        """Apply the logits processors to rows that belong to `inputs`."""
+        for processor in self.processors:
+            scores = self._for_rows(processor, inputs)(ids, scores)
+        return scores
+
+    def stops(self, ids: Tensor, inputs: NDArray) -> tuple[NDArray, NDArray]:
+        """Which sequences end with their last token, and which of those the length limit cut off."""
+        ended = (ids[:, -1].cpu().numpy()[:, None] == np.array(self.end_tokens)).any(axis=1)
+        for criterion in self.criteria:
+            ended |= torch.as_tensor(criterion(ids, None)).cpu().numpy()
+        full = ids.shape[1] - self.job.prompts.shape[1] >= self.limits[inputs]
+        return ended | full, full & (~ended | self.forces_end)
+
+    def _for_rows(self, processor: hf.LogitsProcessor, inputs: NDArray) -> hf.LogitsProcessor:
+        if type(processor) is hf.PrefixConstrainedLogitsProcessor:
+            allowed, batch_ids = (
+                processor._prefix_allowed_tokens_fn,
+                (inputs * self.job.call.repeats).tolist(),
+            )
+            return hf.PrefixConstrainedLogitsProcessor(lambda row, ids: allowed(batch_ids[row], ids), 1)
+        if torch.is_tensor(padding := getattr(processor, "prompt_ignore_length", None)):
+            processor = copy(processor)
+            processor.prompt_ignore_length = padding[:: len(padding) // len(self.job.prompts)][inputs]
+        return processor

@@ -1,0 +1,101 @@
+"""A key-value cache shaped like the tree of prefixes.
+
+Each generated token's keys and values are stored once, as a node; a row is a path of node numbers.
+The prompt's and the source's are stored once for each input. Splitting a row copies its path only.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import Cache, DynamicCache, EncoderDecoderCache
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+
+from mbr.generation.attention import Memory, Unsupported, View
+
+# A prompt this short is cheaper as nodes than as a part of its own.
+_SHORT_PROMPT = 8
+
+
+class Tree:
+    """Takes over a cache that holds one row for each input. The model gets `cache` in its place."""
+
+    def __init__(self, filled: Cache) -> None:
+        own, cross = _halves(filled)
+        if not all(layer.get_seq_length() for layer in own + cross):
+            raise Unsupported
+        inputs, self.length = len(own[0].keys), own[0].get_seq_length()
+        as_nodes = self.length <= _SHORT_PROMPT and all(layer.keys.shape[2] == self.length for layer in own)
+        self.nodes = inputs * self.length if as_nodes else 0
+        self.paths = torch.arange(self.nodes, device=own[0].keys.device).view(inputs, self.nodes // inputs)
+        self.held = np.arange(inputs)  # the inputs whose shared parts are still stored
+
+        self.layers = [TreeLayer(self, layer, as_nodes) for layer in own]
+        self.memories = [layer.memory for layer in self.layers]
+        self.cache = DynamicCache()
+        self.cache.layers = self.layers
+        if cross:
+            for layer in cross:
+                self.memories.append(Memory(shared=(layer.keys, layer.values)))
+                layer.keys = layer.values = self.memories[-1].handle(1, layer.keys.shape[2])
+            self.cache = EncoderDecoderCache(self.cache, filled.cross_attention_cache)
+
+    @staticmethod
+    def suits(cache: Cache) -> bool:
+        own, cross = _halves(cache)
+        return all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in own + cross)
+
+    def grow(self, parents: NDArray, inputs: NDArray) -> None:
+        """Make one row for each of `parents`, with a new node at its end."""
+        self.first_node, self.nodes = self.nodes, self.nodes + len(parents)
+        nodes = torch.arange(self.first_node, self.nodes, device=self.paths.device)
+        self.paths = torch.cat([self.paths[parents], nodes[:, None]], dim=1)
+        self.length += 1
+        alive = np.unique(inputs)
+        if 4 * len(alive) <= 3 * len(self.held):
+            kept = torch.as_tensor(np.searchsorted(self.held, alive), device=self.paths.device)
+            for memory in self.memories:
+                memory.keep(kept)
+            self.held = alive
+        self.groups = np.searchsorted(self.held, inputs)
+
+    def focus(self, rows: slice) -> None:
+        """Say which rows the next model call has."""
+        self.first_written = self.first_node + rows.start
+        view = View(self.paths[rows], self.groups[rows])
+        for memory in self.memories:
+            memory.view = view
+
+    def check(self) -> None:
+        """A model that computed its attention without us has computed it from placeholders."""
+        if not all(memory.view is None for memory in self.memories):
+            raise Unsupported
+
+
+class TreeLayer(DynamicLayer):
+    """What the model sees of one self-attention layer."""
+
+    def __init__(self, tree: Tree, filled: DynamicLayer, as_nodes: bool) -> None:
+        super().__init__()
+        self.tree, self.is_sliding, self.is_initialized = tree, filled.is_sliding, True
+        self.memory = Memory(shared=None if as_nodes else (filled.keys, filled.values))
+        if as_nodes:
+            self.memory.write(0, *(x.transpose(1, 2).flatten(0, 1) for x in (filled.keys, filled.values)))
+
+    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        if keys.shape[2] != 1:
+            raise Unsupported
+        self.memory.write(self.tree.first_written, keys[:, :, 0], values[:, :, 0])
+        handle = self.memory.handle(len(keys), self.tree.length)
+        return handle, handle
+
+    def get_seq_length(self) -> int:
+        return self.tree.length - 1
+
+
+def _halves(cache: Cache) -> tuple[list, list]:
+    if isinstance(cache, EncoderDecoderCache):
+        return cache.self_attention_cache.layers, cache.cross_attention_cache.layers
+    return cache.layers, []
