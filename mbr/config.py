@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from mbr.metrics import MetricSpec, check_metric
 from mbr.selection import Strategy, load_strategy
-from mbr.spec import check_choice, check_count
+from mbr.spec import check_choice, check_count, convert
 
 MAX_SAMPLES = 1_000_000
 SAMPLING_FIELDS = ("temperature", "epsilon_cutoff", "top_k", "top_p", "min_p")
@@ -60,6 +61,35 @@ class MBRConfig:
     def sampling(self) -> dict[str, Any]:
         """The sampling settings that are set."""
         return {key: value for key in SAMPLING_FIELDS if (value := getattr(self, key)) is not None}
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The `MBRConfig` fields in a YAML file."""
+    import yaml
+
+    try:
+        # As text, so that `1e-3` and `010` mean what they mean on the command line.
+        settings = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+        return _typed(settings, {field.name: field.type for field in fields(MBRConfig)})
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _typed(settings: Any, kinds: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(settings, dict):
+        raise ValueError("expected `field: value` lines")
+    typed: dict[str, Any] = {}
+    for key, value in settings.items():
+        check_choice("field", key, kinds)
+        if value in ("", "~", "null"):
+            continue
+        if key == "reference_sampling":
+            typed[key] = _typed(value, {name: kinds[name] for name in SAMPLING_FIELDS})
+        elif isinstance(value, str):
+            typed[key] = convert(key, value, kinds[key])
+        else:
+            raise ValueError(f"{key} takes one value; options go in a spec, as in `metric: chrf:beta=1`")
+    return typed
 
 
 def check_sampling(key: str, value: Any) -> None:

@@ -3,9 +3,12 @@
 import math
 import os
 import time
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from itertools import repeat
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
@@ -15,46 +18,76 @@ from mbr.shadow import Forward
 
 # A packed weight is a second copy, so larger models multiply with their weights as they are.
 MAX_PACKED_BYTES = 4 << 30
+_SLAB = 4096
 _SMALL = 1 << 16  # weights with fewer numbers gain nothing
 
 _packed = WeakIdKeyDictionary()  # weight -> (fingerprint, packed copy), for as long as the weight lives
 
 
-def accelerate(model: nn.Module) -> None:
-    """Route the linear layers of a shadow through oneDNN. MBR_ONEDNN=0 or 1 overrides the timing."""
+def accelerate(model: nn.Module, head: nn.Module | None = None) -> None:
+    """Route the linear layers of a shadow through oneDNN. MBR_ONEDNN=0 or 1 overrides the timing.
+
+    The output of the layer `head` is then valid only until its next call.
+    """
     layers = [
         module
         for module in model.modules()
         if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module) and _suits(module.weight)
     ]
-    pack = sum(layer.weight.nbytes for layer in layers) <= MAX_PACKED_BYTES  # type: ignore[misc]
+    pack = sum(layer.get_parameter("weight").nbytes for layer in layers) <= MAX_PACKED_BYTES
     for layer in layers:
-        layer.forward = Product(layer, pack)
+        layer.forward = (Head if layer is head and type(layer) is nn.Linear else Product)(layer, pack)
 
 
 class Product(Forward):
     """One linear layer. Its weight is packed on first use."""
 
-    def __init__(self, layer: nn.Module, pack: bool) -> None:
-        self.source: Tensor = layer.get_parameter("weight")
+    def __init__(self, layer: Any, pack: bool) -> None:
+        self.weight: Tensor = layer.weight
         self.transposed, self.bias, self.pack = isinstance(layer, Conv1D), layer.bias, pack
-        self.weight: Tensor | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.weight is None:
-            weight = self.source.detach().T if self.transposed else self.source.detach()
-            self.weight = self._packed(weight) if self.pack else weight
-        return _linear(x.to(self.source.dtype), self.weight, self.bias)
+        return _linear(x, self.slabs[0], self.bias)
 
-    def _packed(self, weight: Tensor) -> Tensor:
+    def split(self, weight: Tensor) -> Sequence[Tensor]:
+        return [weight]
+
+    @cached_property
+    def slabs(self) -> Sequence[Tensor]:
+        weight = self.weight.detach()
+        slabs = self.split(weight.T if self.transposed else weight)
+        if not self.pack:
+            return slabs
         # Training and adapter merges write to weights without a trace, so compare their effect.
-        probe = _probe(self.source.shape[1], weight.dtype)
-        fingerprint = _linear(probe, self.source.detach(), None).view(torch.uint8)
-        known, packed = _packed.get(self.source, (None, None))
-        if known is None or not torch.equal(known, fingerprint):
-            packed = _pack(weight)
-            _packed[self.source] = fingerprint, packed
+        fingerprint = _linear(_probe(weight.shape[1], weight.dtype), weight, None).view(torch.uint8)
+        known, packed = _packed.get(self.weight, (None, []))
+        if len(packed) != len(slabs) or not torch.equal(known, fingerprint):
+            packed = [_pack(slab) for slab in slabs]
+            _packed[self.weight] = fingerprint, packed
         return packed
+
+
+class Head(Product):
+    """A vocabulary-wide layer. It fills one buffer slab by slab, as new pages cost more than the copy."""
+
+    buffer: Tensor | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows, width = x.numel() // x.shape[-1], self.weight.shape[0]
+        if self.buffer is None or len(self.buffer) < rows:
+            self.buffer = empty((max(2 * rows, 512), width), torch.float32)
+        biases = repeat(None) if self.bias is None else self.split(self.bias)
+        for out, slab, bias in zip(self.buffer[:rows].split(_SLAB, dim=1), self.slabs, biases):
+            out.copy_(_linear(x.reshape(rows, -1), slab, bias))
+        return self.buffer[:rows].view(*x.shape[:-1], width)
+
+    def split(self, weight: Tensor) -> Sequence[Tensor]:
+        return weight.split(_SLAB)
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """CPU memory that costs nothing until it is written to. NumPy asks for huge pages, which fault less."""
+    return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: object) -> Tensor:

@@ -27,6 +27,7 @@ def shadow(model: M, configs: dict[int, Any] | None = None) -> M:
     state["_modules"] = {
         name: None if m is None else shadow(m, configs) for name, m in model._modules.items()
     }
+    state.update(state["_modules"])  # found without `Module.__getattr__`, which is slow
     if "config" in state:
         state["config"] = deepcopy(state["config"], configs)
     return clone

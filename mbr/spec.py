@@ -45,7 +45,7 @@ def build(name: str, factory: Callable[..., T], options: dict[str, str]) -> T:
 
 def convert(label: str, text: str, kind: Any) -> Any:
     """Read `text` as the type `kind`. Of a union, the first member that fits wins."""
-    names = []
+    names: list[Any] = []
     for member in get_args(kind) if get_origin(kind) not in (None, Literal) else [kind]:
         with suppress(ValueError, KeyError):
             if get_origin(member) is Literal:

@@ -18,6 +18,7 @@ from mbr.generation.output import MBROutput
 from mbr.generation.pool import draw_pools
 from mbr.generation.rules import Rules
 from mbr.generation.sampling import WARPERS, Sampling
+from mbr.generation.tree import Spares
 from mbr.metrics import load_metric
 from mbr.metrics.base import as_texts
 from mbr.selection import load_strategy, select
@@ -48,6 +49,7 @@ class MBRGenerator:
         if not isinstance(self.config, MBRConfig):
             raise TypeError(f"the MBR config must be an MBRConfig, not {config!r:.80}")
         self.metric, self.strategy = load_metric(self.config.metric), load_strategy(self.config.strategy)
+        self._spares: Spares = {}
 
     def __call__(
         self,
@@ -91,7 +93,7 @@ class MBRGenerator:
         check_count("num_return_sequences", top, 1)
         sources = self._sources(job)
         with torch.inference_mode():
-            pools = draw_pools(rules, self._plan(job.call.asked), config.max_rows)
+            pools = draw_pools(rules, self._plan(job.call.asked), config.max_rows, self._spares)
 
         searched = min(config.search_beams, 2)
         size = searched + config.num_samples
@@ -160,9 +162,10 @@ class MBRGenerator:
 
     def _texts(self, pool: list[Draft]) -> list[str]:
         distinct = list(dict.fromkeys(draft.tokens for draft in pool))
-        texts = dict(
-            zip(distinct, self.tokenizer.batch_decode(list(map(list, distinct)), skip_special_tokens=True))
-        )
+        # M2M100's tokenizer does not always count its language tokens as special.
+        languages = set(getattr(self.tokenizer, "lang_code_to_id", {}).values())
+        words = [list(tokens[tokens[0] in languages :]) for tokens in distinct]
+        texts = dict(zip(distinct, self.tokenizer.batch_decode(words, skip_special_tokens=True)))
         return [texts[draft.tokens] for draft in pool]
 
 

@@ -5,8 +5,8 @@ import torch
 from mbr.generation.job import Job
 
 _CPU_CACHE_BYTES = 600 << 20
-# The C allocator reuses smaller blocks; larger ones come as new pages each time, which is slow.
-_CPU_LOGITS_BYTES = 30 << 20
+# Once it has freed a block of this size, glibc reuses smaller ones. Larger ones are always new pages.
+_CPU_LOGITS_BYTES = (32 << 20) - 8192
 # With more paths than rows, calls stay full as paths merge and end.
 _PATHS_PER_ROW = 4
 
@@ -27,6 +27,7 @@ class Limits:
             self.cache_bytes = (torch.cuda.mem_get_info(model.device)[0] + unused) // 3
             default = min(self.cache_bytes // (16 * vocabulary), 8192)
         else:
+            torch.empty(_CPU_LOGITS_BYTES, dtype=torch.uint8, device="cpu")
             self.cache_bytes = max(_CPU_CACHE_BYTES, sum(weight.nbytes for weight in model.parameters()))
             default = min(max(_CPU_LOGITS_BYTES // (4 * vocabulary), 96), 512)
         self.rows = max_rows or max(default, self.least)

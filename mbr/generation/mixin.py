@@ -31,6 +31,8 @@ class MBRGenerationMixin(GenerationMixin):
                 *args, **kwargs, **({} if tokenizer is None else {"tokenizer": tokenizer})
             )
         generator = _Remembering(tokenizer, mbr_config)
+        if (kwargs.get("num_return_sequences") or 1) > 1:
+            kwargs.setdefault("do_sample", True)  # or Whisper's own `generate` refuses
         with own_length_budget():
             result = super().generate(*args, custom_generate=generator, **kwargs)
         # Whisper's own `generate` keeps only the sequences.
@@ -69,7 +71,7 @@ def MBR(cls: type) -> Any:
         def load(*args: Any, **kwargs: Any) -> Any:
             result = getattr(cls, name)(*args, **kwargs)
             model = result[0] if isinstance(result, tuple) else result  # with `output_loading_info`
-            model.__class__ = MBR(type(model))
+            model.__class__ = MBR(model.__class__)
             return result
 
         return staticmethod(load)

@@ -9,11 +9,12 @@ from mbr.generation.rows import Rows, TreeRows
 from mbr.generation.rules import Rules
 from mbr.generation.sampler import Sampler
 from mbr.generation.stock import sample_with_stock
+from mbr.generation.tree import Spares
 from mbr.onednn import accelerate
 from mbr.shadow import can_shadow, shadow
 
 
-def draw_pools(rules: Rules, plan: Plan, max_rows: int | None) -> list[list[Draft]]:
+def draw_pools(rules: Rules, plan: Plan, max_rows: int | None, spares: Spares) -> list[list[Draft]]:
     """For each input, the beam search's output if the plan has one, then each path's."""
     job = rules.job
     limits = Limits(job, max_rows, plan.beams)
@@ -22,7 +23,8 @@ def draw_pools(rules: Rules, plan: Plan, max_rows: int | None) -> list[list[Draf
 
     model, shadowed = job.model, can_shadow(job.model)
     if shadowed:
-        accelerate(model := shadow(model))
+        model = shadow(model)
+        accelerate(model, head=model.get_output_embeddings())
     tree = shadowed and TreeRows.suits(job)
 
     pools: list[list[Draft]] = [[] for _ in job.prompts]
@@ -33,12 +35,11 @@ def draw_pools(rules: Rules, plan: Plan, max_rows: int | None) -> list[list[Draf
         inputs = waiting[: 1 if done else _even_share(len(waiting), min(room // width, limits.rows))]
         part = plan.part(done, done + _even_share(len(plan.kinds) - done, room - (0 if done else plan.beams)))
         try:
-            rows = (
-                TreeRows(job, shadow(model), inputs, limits.rows)
+            drafts = Sampler(rules, part, inputs).run(
+                TreeRows(job, shadow(model), inputs, limits.rows, spares)
                 if tree
-                else Rows(job, model, inputs, limits.rows)
+                else Rows(job, model, inputs)
             )
-            drafts = Sampler(rules, part, inputs).run(rows)
         except Unsupported:
             tree = False
             continue
@@ -46,8 +47,6 @@ def draw_pools(rules: Rules, plan: Plan, max_rows: int | None) -> list[list[Draf
             if out_of_memory(error) and limits.shrink(len(inputs) * (len(part.kinds) + part.beams)):
                 continue
             raise
-        finally:
-            rows = None  # free the cache before the next wave fills its own
         for index, more in zip(inputs, drafts):
             pools[index] += more
         done = (done + len(part.kinds)) % len(plan.kinds)

@@ -15,7 +15,7 @@ from transformers.utils import ModelOutput
 from mbr.generation import attention
 from mbr.generation.call import CACHE_NAMES
 from mbr.generation.job import Job
-from mbr.generation.tree import Tree
+from mbr.generation.tree import Spares, Tree
 
 # Model arguments that have one row for each input, and those that are the same for all rows.
 _PER_INPUT = (
@@ -31,9 +31,9 @@ _SHARED = ("use_cache", "logits_to_keep")
 class Rows:
     """Through the model's own cache, reordered at each step. Suits hybrid and state-space models too."""
 
-    def __init__(self, job: Job, model: PreTrainedModel, inputs: NDArray, max_rows: int) -> None:
+    def __init__(self, job: Job, model: PreTrainedModel, inputs: NDArray) -> None:
         """`model` is the job's model, or a shadow that these rows may change."""
-        self.job, self.model, self.max_rows = job, model, max_rows
+        self.job, self.model = job, model
         self.prompts, self.cache_name = job.prompts[inputs], cache_name(job.model)
         self.inputs = np.arange(len(inputs))  # of each row
         self.cache = new_cache(model)
@@ -86,6 +86,9 @@ class Rows:
                 )
             yield self._forward(ids[rows], inputs, encoded, next_sequence_length=1)
 
+    def finish(self) -> None:
+        """Called when the last row has ended."""
+
     def _reorder(self, parents: NDArray, same_rows: bool) -> Iterator[slice]:
         if not same_rows:
             self.cache.reorder_cache(torch.as_tensor(parents))
@@ -115,7 +118,16 @@ class Rows:
 class TreeRows(Rows):
     """Through a `Tree`, which copies nothing when rows split, and lets a step run in chunks."""
 
-    tree: Tree | None = None
+    def __init__(
+        self, job: Job, model: PreTrainedModel, inputs: NDArray, max_rows: int, spares: Spares
+    ) -> None:
+        super().__init__(job, model, inputs)
+        self.max_rows, self.spares = max_rows, spares
+        self.tree: Tree | None = None
+
+    def finish(self) -> None:
+        if self.tree and self.tree.paths.is_cpu:
+            self.spares.update(self.tree.stores)
 
     @staticmethod
     def suits(job: Job) -> bool:
@@ -124,7 +136,7 @@ class TreeRows(Rows):
 
     def _reorder(self, parents: NDArray, same_rows: bool) -> Iterator[slice]:
         if self.tree is None:
-            self.tree = Tree(self.cache)
+            self.tree = Tree(self.cache, self.spares)
             self.cache = self.tree.cache
             attention.enable(self.model)
         self.tree.grow(parents, self.inputs)

@@ -52,6 +52,7 @@ class Sampler:
         step, logits = 0, model.start()
         while len(parents := self._grow(self._choose(logits, step), step)):
             step, logits = step + 1, model.advance(parents, self.ids)
+        model.finish()
         width = len(self.plan.kinds)
         if self.plan.beams and len(self.searched) < len(self.first_inputs):
             raise ValueError("the constraints leave the beam search no output")

@@ -13,16 +13,20 @@ from torch import Tensor
 from transformers import Cache, DynamicCache, EncoderDecoderCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from mbr.generation.attention import Memory, Unsupported, View
+from mbr.generation.attention import Unsupported
+from mbr.generation.memory import Memory, Nodes, Shared, View, working_dtype
 
 # A prompt this short is cheaper as nodes than as a part of its own.
 _SHORT_PROMPT = 8
+
+# Node stores left by an earlier tree, under their shapes. New memory is slow to touch on the CPU.
+Spares = dict[tuple, Nodes]
 
 
 class Tree:
     """Takes over a cache that holds one row for each input. The model gets `cache` in its place."""
 
-    def __init__(self, filled: Cache) -> None:
+    def __init__(self, filled: Cache, spares: Spares) -> None:
         own, cross = _halves(filled)
         if not all(layer.get_seq_length() for layer in own + cross):
             raise Unsupported
@@ -32,14 +36,22 @@ class Tree:
         self.paths = torch.arange(self.nodes, device=own[0].keys.device).view(inputs, self.nodes // inputs)
         self.held = np.arange(inputs)  # the inputs whose shared parts are still stored
 
-        self.layers = [TreeLayer(self, layer, as_nodes) for layer in own]
-        self.memories = [layer.memory for layer in self.layers]
+        self.stores: Spares = {}
         self.cache = DynamicCache()
-        self.cache.layers = self.layers
+        for index, layer in enumerate(own):
+            pair = [x.transpose(1, 2).to(working_dtype(x)) for x in (layer.keys, layer.values)]
+            kind = index, pair[0].dtype, pair[0].device, *(x.shape[2:] for x in pair)
+            nodes = self.stores[kind] = spares.pop(kind, Nodes(*(x[0, :0].clone() for x in pair)))
+            if as_nodes:
+                nodes.write(0, *(x.flatten(0, 1) for x in pair))
+            memory = Memory(nodes) if as_nodes else Memory(Shared(layer.keys, layer.values), nodes)
+            self.cache.layers.append(TreeLayer(memory, nodes, layer.is_sliding))
+        self.layers = self.cache.layers
+        self.memories = [layer.memory for layer in self.layers]
+        for layer in cross:
+            self.memories.append(Memory(Shared(layer.keys, layer.values)))
+            layer.keys = layer.values = self.memories[-1].placeholder(1, layer.keys.shape[2])
         if cross:
-            for layer in cross:
-                self.memories.append(Memory(shared=(layer.keys, layer.values)))
-                layer.keys = layer.values = self.memories[-1].handle(1, layer.keys.shape[2])
             self.cache = EncoderDecoderCache(self.cache, filled.cross_attention_cache)
 
     @staticmethod
@@ -57,16 +69,18 @@ class Tree:
         if 4 * len(alive) <= 3 * len(self.held):
             kept = torch.as_tensor(np.searchsorted(self.held, alive), device=self.paths.device)
             for memory in self.memories:
-                memory.keep(kept)
+                if isinstance(memory.parts[0], Shared):
+                    memory.parts[0].keep(kept)
             self.held = alive
         self.groups = np.searchsorted(self.held, inputs)
 
     def focus(self, rows: slice) -> None:
         """Say which rows the next model call has."""
-        self.first_written = self.first_node + rows.start
         view = View(self.paths[rows], self.groups[rows])
         for memory in self.memories:
             memory.view = view
+        for layer in self.layers:
+            layer.first_node, layer.length = self.first_node + rows.start, self.length
 
     def check(self) -> None:
         """A model that computed its attention without us has computed it from placeholders."""
@@ -77,22 +91,23 @@ class Tree:
 class TreeLayer(DynamicLayer):
     """What the model sees of one self-attention layer."""
 
-    def __init__(self, tree: Tree, filled: DynamicLayer, as_nodes: bool) -> None:
+    first_node = 0
+    length = 1  # with the new token
+
+    def __init__(self, memory: Memory, nodes: Nodes, is_sliding: bool) -> None:
         super().__init__()
-        self.tree, self.is_sliding, self.is_initialized = tree, filled.is_sliding, True
-        self.memory = Memory(shared=None if as_nodes else (filled.keys, filled.values))
-        if as_nodes:
-            self.memory.write(0, *(x.transpose(1, 2).flatten(0, 1) for x in (filled.keys, filled.values)))
+        self.memory, self.nodes, self.is_sliding, self.is_initialized = memory, nodes, is_sliding, True
 
     def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        if keys.shape[2] != 1:
+        rows, _, tokens, _ = keys.shape
+        if tokens != 1:
             raise Unsupported
-        self.memory.write(self.tree.first_written, keys[:, :, 0], values[:, :, 0])
-        handle = self.memory.handle(len(keys), self.tree.length)
-        return handle, handle
+        self.nodes.write(self.first_node, keys.squeeze(2), values.squeeze(2))
+        placeholder = self.memory.placeholder(rows, self.length)
+        return placeholder, placeholder
 
     def get_seq_length(self) -> int:
-        return self.tree.length - 1
+        return self.length - 1
 
 
 def _halves(cache: Cache) -> tuple[list, list]:

@@ -71,7 +71,8 @@ class BlockMetric(Metric):
     def score(
         self, hypotheses: Sequence[str], references: Sequence[str], sources: Sequence[str] | None = None
     ) -> Scores:
-        triples = zip(hypotheses, references, sources or [None] * len(hypotheses), strict=True)
+        given: Sequence[str | None] = [None] * len(hypotheses) if sources is None else sources
+        triples = zip(hypotheses, references, given, strict=True)
         return np.array([self.pairwise([h], [r], source)[0, 0] for h, r, source in triples])
 
 

@@ -34,7 +34,7 @@ class NgramMetric(BlockMetric):
 
     def encode(self, texts: Sequence[str], source: str | None = None) -> Overlap:
         packed = [(_pack(*grams), grams.starts) for grams in self.orders(texts)]
-        return Overlap([bit_rows for bit_rows, _ in packed], np.diff([starts for _, starts in packed]))
+        return Overlap([bit_rows for bit_rows, _ in packed], np.diff(np.array([s for _, s in packed])))
 
     def block(self, encoded: Overlap, rows: Indexes, columns: Indexes) -> Scores:
         matches = np.empty((len(encoded.totals), len(rows), len(columns)), dtype=np.int32)

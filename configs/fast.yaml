@@ -1,0 +1,2 @@
+# A small pool. The beam and greedy outputs in it keep the quality up.
+num_samples: 8

@@ -1,0 +1,3 @@
+from mbr.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Many segments: files in, files out."""

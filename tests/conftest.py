@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("MBR_TEST_EXAMPLES", 150)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"t5", "smollm", "whisper"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.hub)
+
+
+def pretrained(auto, name, reader="AutoTokenizer"):
+    import transformers
+    from tiny import DEVICE
+
+    model = getattr(transformers, auto).from_pretrained(name, dtype="float32").to(DEVICE)
+    return model, getattr(transformers, reader).from_pretrained(name)
+
+
+@pytest.fixture(scope="session")
+def t5():
+    return pretrained("AutoModelForSeq2SeqLM", "google-t5/t5-small")
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    return pretrained("AutoModelForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    return pretrained("AutoModelForSpeechSeq2Seq", "openai/whisper-tiny", "AutoProcessor")

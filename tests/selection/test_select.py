@@ -1,0 +1,98 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from sacrebleu import CHRF
+from texts import pools, sentences
+
+from mbr import Metric, select
+
+GREETINGS = ["Guten Tag"] * 3 + ["Guten Morgen", "Guten Abend"]
+
+
+class LengthGap(Metric):
+    lower_is_better = True
+
+    def __init__(self):
+        self.pairs = []
+
+    def score(self, hypotheses, references, sources=None):
+        self.pairs += zip(hypotheses, references)
+        return [abs(len(h) - len(r)) for h, r in zip(hypotheses, references)]
+
+
+def test_counts_matter_and_each_distinct_pair_is_scored_once():
+    best = select(GREETINGS, top=5)
+    assert [(r.text, r.index) for r in best.ranking] == [
+        ("Guten Tag", 0),
+        ("Guten Morgen", 3),
+        ("Guten Abend", 4),
+    ]
+    assert [r.score for r in best.ranking] == pytest.approx([72.168, 49.3386, 48.3778], abs=1e-4)
+    metric = LengthGap()
+    assert select(GREETINGS, metric=metric).metric_calls == len(metric.pairs) == len(set(metric.pairs)) == 9
+
+
+def test_with_logprobs_counts_do_not_matter():
+    best = select(GREETINGS, logprobs=np.log([0.2, 0.2, 0.2, 0.3, 0.1]), top=3)
+    assert {r.text: r.score for r in best.ranking} == pytest.approx(
+        {"Guten Tag": 53.4029, "Guten Morgen": 68.1833, "Guten Abend": 44.7652}, abs=1e-4
+    )
+    assert best.text == "Guten Morgen"
+
+
+def test_token_sequences_that_spell_one_text_add_up():
+    best = select(["a", "a", "b"], logprobs=np.log([0.2, 0.25, 0.3]) - 5000)
+    assert (best.text, best.score) == ("a", pytest.approx(60))
+
+
+def test_a_blank_is_a_reference_but_wins_only_as_the_majority():
+    best = select(["", "Das ist gut.", "Das ist gut.", "Das ist schön."])
+    assert (best.index, best.score) == (1, pytest.approx(59.3998, abs=1e-4))
+    assert select(["", " ", "ab", "abcdefgh"], metric=lambda h, r: -len(h)).index == 2
+    assert select(["ab", "", ""], metric=LengthGap()).index == 1
+    assert select([" ", ""]).index == 0
+
+
+def test_degenerate_pools():
+    assert [r.index for r in select(["Ja"] * 16, top=3).ranking] == [0]
+    assert select(["Ja"]).text == "Ja"
+    with pytest.raises(ValueError, match="no candidates"):
+        select([])
+    with pytest.raises(ValueError, match="no references"):
+        select(["Ja"], [])
+    with pytest.raises(TypeError, match="not one string"):
+        select("Ja")
+    with pytest.raises(TypeError, match="item 1 is None"):
+        select(["Ja", None])
+    with pytest.raises(ValueError, match="1 logprobs for 2"):
+        select(["a", "b"], logprobs=[-1])
+
+
+def test_rounding_does_not_break_a_tie():
+    scores = {"a": [0.3, 0.2, 0.1, 0], "b": [0.1, 0.2, 0.3, 0], "c": [0, 0, 0, 0.6]}
+    for order in (["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]):
+        assert (
+            select(order, list("0122013"), metric=lambda h, r: scores[h][int(r)] * (1 + (h == "c"))).index
+            == 0
+        )
+
+
+def test_nan_is_an_error():
+    with pytest.raises(ValueError, match=r"<lambda> returned NaN for 'b' against 'a'"):
+        select(["a", "b"], metric=lambda h, r: math.nan if h == "b" else 1)
+
+
+@given(pools(sentences.filter(bool)), pools())
+def test_equals_the_definition(candidates, references):
+    means = [np.mean([CHRF().sentence_score(h, [r]).score for r in references]) for h in candidates]
+    best = select(candidates, references)
+    assert best.score == pytest.approx(max(means), abs=1e-6)
+    assert best.index == next(i for i, mean in enumerate(means) if mean > max(means) - 1e-9)
+
+
+def test_a_pool_of_many_blocks():
+    pool = ["x" * n for n in range(1, 602)]
+    best = select(pool, metric=LengthGap())
+    assert (best.index, best.score) == (300, pytest.approx(np.abs(np.arange(601) - 300).mean()))

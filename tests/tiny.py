@@ -1,0 +1,131 @@
+"""Tiny random models of every family, and independent ways to compute what they should give."""
+
+import itertools
+
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from mbr import MBRConfig, MBRGenerator
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PAD, EOS, START = 0, 1, 2
+
+_T5 = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_decoder_layers": 2, "num_heads": 4}
+_BART = {"d_model": 32, "init_std": 0.25, "forced_eos_token_id": None} | {
+    f"{side}_{key}": value
+    for side in ("encoder", "decoder")
+    for key, value in {"layers": 2, "attention_heads": 4, "ffn_dim": 48}.items()
+}
+_STACK = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.25}
+_LLAMA = _STACK | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+_SLIDING = _LLAMA | {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
+
+SEQ2SEQ = {"t5": _T5, "mt5": _T5, "marian": _BART, "m2m_100": _BART, "mbart": _BART, "bart": _BART}
+CAUSAL = {
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.25},
+    "llama": _LLAMA,
+    "qwen2": _LLAMA,
+    "qwen3": _LLAMA,
+    "gemma2": _SLIDING | {"attn_logit_softcapping": 0.5, "attn_implementation": "eager"},
+    "gemma3_text": _SLIDING,
+}
+# These keep more than keys and values, or do more with them.
+OWN_CACHE = {
+    "lfm2": _LLAMA | {"layer_types": ["conv", "full_attention"]},
+    "mamba": _STACK | {"state_size": 4},
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.25},
+    "gpt_oss": _SLIDING
+    | {"num_local_experts": 2, "num_experts_per_tok": 1, "experts_implementation": "eager"},
+}
+NO_CACHE = {"openai-gpt": CAUSAL["gpt2"]}
+FAMILIES = SEQ2SEQ | CAUSAL | OWN_CACHE | NO_CACHE
+
+
+def model(family, vocab_size=24, **changes):
+    ids = {"pad_token_id": PAD, "eos_token_id": EOS, "bos_token_id": START}
+    if family in SEQ2SEQ:
+        ids["decoder_start_token_id"] = START
+    config = hf.AutoConfig.for_model(family, vocab_size=vocab_size, **(FAMILIES[family] | ids | changes))
+    torch.manual_seed(0)
+    built = (hf.AutoModelForSeq2SeqLM if family in SEQ2SEQ else hf.AutoModelForCausalLM).from_config(config)
+    if family in (
+        "t5",
+        "mt5",
+        "gemma2",
+        "gemma3_text",
+        "mamba",
+        "openai-gpt",
+    ):  # they start out too sure of themselves
+        built.get_output_embeddings().weight.data *= 0.3
+    return built.to(DEVICE).eval()
+
+
+def tokenizer(vocab_size=24, words=None, **settings):
+    words = words or [f"w{i}" for i in range(3, vocab_size)]
+    backend = Tokenizer(
+        models.WordLevel({w: i for i, w in enumerate(["<pad>", "</s>", "<s>", *words])}, "<s>")
+    )
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    special = {"pad_token": "<pad>", "eos_token": "</s>", "bos_token": "<s>"}
+    names = ["input_ids", "attention_mask"]
+    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=names, **special | settings)
+
+
+def inputs(model, texts=("w3 w4 w5", "w6 w7 w8 w9 w10 w11 w12 w13 w14 w15", "w20")):
+    side = "right" if model.config.is_encoder_decoder else "left"
+    return tokenizer()(list(texts), return_tensors="pt", padding=True, padding_side=side).to(DEVICE)
+
+
+class Spelling:
+    """A tokenizer whose texts give back every token id."""
+
+    def batch_decode(self, sequences, **options):
+        return [" ".join(map(str, ids)) for ids in sequences]
+
+
+def ids_of(text):
+    return [int(word) for word in text.split()]
+
+
+def run(model, inputs, config=None, tokenizer=None, **settings):
+    generator = MBRGenerator(
+        tokenizer or Spelling(), MBRConfig(**{"num_samples": 6, "seed": 0} | (config or {}))
+    )
+    settings = {"max_new_tokens": 8, "return_dict_in_generate": True} | settings
+    return model.generate(**inputs, custom_generate=generator, **settings)
+
+
+@torch.no_grad()
+def teacher_forced(model, source, tokens):
+    """The log-probabilities at each position of `tokens`, from one pass without cache or padding."""
+    if model.config.is_encoder_decoder:
+        start = model.generation_config.decoder_start_token_id
+        given = {"input_ids": [source], "decoder_input_ids": [[start, *tokens[:-1]]]}
+    else:
+        given = {"input_ids": [[*source, *tokens[:-1]]]}
+    logits = model(
+        **{key: torch.tensor(ids, device=DEVICE) for key, ids in given.items()}, use_cache=False
+    ).logits
+    return logits[0, -len(tokens) :].float().log_softmax(-1)
+
+
+def logprob(model, source, tokens):
+    return float(teacher_forced(model, source, tokens)[range(len(tokens)), tokens].sum())
+
+
+def distribution(model, source, length, warpers):
+    """The exact probability of every output of at most `length` tokens."""
+    probabilities = {}
+    for tokens in itertools.product(range(model.config.vocab_size), repeat=length):
+        tokens = list(tokens[: tokens.index(EOS) + 1] if EOS in tokens else tokens)
+        scores = hf.LogitsProcessorList(warpers)(None, teacher_forced(model, source, tokens))
+        probabilities[tuple(tokens)] = float(scores.softmax(-1)[range(len(tokens)), tokens].prod())
+    return probabilities
+
+
+def record_rows(model):
+    """A list that gets the number of rows of each call to the model."""
+    rows = []
+    model.register_forward_hook(lambda module, args, output: rows.append(len(output.logits)))
+    return rows
