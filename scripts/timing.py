@@ -20,7 +20,7 @@ def seconds(work, budget=1.0):
 def peak_megabytes(code):
     """Peak resident memory of `code` in a new Python process (Linux)."""
     report = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    return int(subprocess.check_output([sys.executable, "-c", code + report]).split()[-1]) / 1024
+    return int(subprocess.check_output([sys.executable], input=(code + report).encode()).split()[-1]) / 1024
 
 
 def lines(path):

@@ -11,7 +11,7 @@ from mbr import MBRConfig, MBRGenerator
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PAD, EOS, START = 0, 1, 2
 
-_T5 = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_decoder_layers": 2, "num_heads": 4}
+_T5 = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 3, "num_decoder_layers": 2, "num_heads": 4}
 _BART = {"d_model": 32, "init_std": 0.25, "forced_eos_token_id": None} | {
     f"{side}_{key}": value
     for side in ("encoder", "decoder")
@@ -29,16 +29,22 @@ CAUSAL = {
     "qwen3": _LLAMA,
     "gemma2": _SLIDING | {"attn_logit_softcapping": 0.5, "attn_implementation": "eager"},
     "gemma3_text": _SLIDING,
+    "mistral": _LLAMA | {"sliding_window": 3},
 }
 # These keep more than keys and values, or do more with them.
 OWN_CACHE = {
     "lfm2": _LLAMA | {"layer_types": ["conv", "full_attention"]},
     "mamba": _STACK | {"state_size": 4},
+    "deepseek_v3": _STACK
+    | {"num_attention_heads": 2, "num_key_value_heads": 2, "kv_lora_rank": 8, "q_lora_rank": 8},
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.25},
     "gpt_oss": _SLIDING
     | {"num_local_experts": 2, "num_experts_per_tok": 1, "experts_implementation": "eager"},
 }
-NO_CACHE = {"openai-gpt": CAUSAL["gpt2"]}
+NO_CACHE = {
+    "openai-gpt": CAUSAL["gpt2"],
+    "recurrent_gemma": _LLAMA | {"lru_width": 32, "block_types": ["recurrent", "attention"]},
+}
 FAMILIES = SEQ2SEQ | CAUSAL | OWN_CACHE | NO_CACHE
 
 

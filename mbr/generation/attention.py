@@ -10,7 +10,7 @@ from transformers.masking_utils import sdpa_mask
 
 
 class Unsupported(Exception):
-    """The model does more with its keys and values than to attend to them."""
+    """The model does something with its state that this route would get wrong."""
 
 
 def attention(
@@ -50,6 +50,8 @@ def attention(
     if attention_mask is not None:
         mask = attention_mask[..., seen]
         scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+    if memory.window and scores.shape[-1] > memory.window:
+        scores[..., : -memory.window] = -math.inf
     weights = scores.view(rows * heads, -1).softmax(1).to(memory.dtype)
 
     shares = weights.split_with_sizes([part.shape[1] for part in parts], dim=1)

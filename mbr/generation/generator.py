@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase, StopStringCriteria
 from transformers.generation import GenerateEncoderDecoderOutput
+from transformers.models.whisper.generation_whisper import WhisperGenerationMixin
 
 from mbr.config import MBRConfig
 from mbr.generation.call import read_call
@@ -84,7 +85,9 @@ class MBRGenerator:
             return output.sequences
         # Whisper's own `generate` takes every field for a tensor.
         return (
-            GenerateEncoderDecoderOutput(output.sequences) if model.config.model_type == "whisper" else output
+            GenerateEncoderDecoderOutput(output.sequences)
+            if isinstance(model, WhisperGenerationMixin)
+            else output
         )
 
     def decode(self, rules: Rules) -> MBROutput:

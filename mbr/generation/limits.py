@@ -51,7 +51,7 @@ class Limits:
         return paths > self.least + 1
 
 
-def out_of_memory(error: RuntimeError) -> bool:
+def out_of_memory(error: Exception) -> bool:
     # Only CUDA and XPU have an exception type for it.
     return isinstance(error, torch.OutOfMemoryError) or any(
         words in str(error) for words in ("out of memory", "can't allocate memory")

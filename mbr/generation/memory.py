@@ -85,6 +85,7 @@ class Memory:
     def __init__(self, *parts: Shared | Nodes) -> None:
         self.parts, self.dtype = parts, parts[0].keys.dtype
         self.view: View | None = None  # set before each model call, and taken by the attention function
+        self.window: int | None = None  # how many of the last tokens a sliding cache would hold
         self._nothing = parts[0].keys.new_zeros(())
 
     def placeholder(self, rows: int, length: int) -> Tensor:

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import Cache, DynamicCache, EncoderDecoderCache, PreTrainedModel
+from transformers import Cache, GenerationConfig, PreTrainedModel
+from transformers.generation import GenerationMode
 from transformers.utils import ModelOutput
 
 from mbr.generation import attention
-from mbr.generation.call import CACHE_NAMES
 from mbr.generation.job import Job
+from mbr.generation.limits import out_of_memory
 from mbr.generation.tree import Spares, Tree
 
 # Model arguments that have one row for each input, and those that are the same for all rows.
@@ -34,9 +35,9 @@ class Rows:
     def __init__(self, job: Job, model: PreTrainedModel, inputs: NDArray) -> None:
         """`model` is the job's model, or a shadow that these rows may change."""
         self.job, self.model = job, model
-        self.prompts, self.cache_name = job.prompts[inputs], cache_name(job.model)
+        self.prompts = job.prompts[inputs]
         self.inputs = np.arange(len(inputs))  # of each row
-        self.cache = new_cache(model)
+        self.cache_name, self.cache = new_cache(job.model)
         # Rows of one input have the same masks and positions, so these stay at one row for each input.
         self.kwargs = {key: job.kwargs[key][inputs] for key in _PER_INPUT if key in job.kwargs}
         self.encoded = job.kwargs.get("encoder_outputs")
@@ -47,13 +48,13 @@ class Rows:
     def suits(job: Job) -> bool:
         model = job.model
         if (
-            not cache_name(model)
+            not new_cache(model)[0]
             or hasattr(model, "_reorder_cache")
             or job.call.asked.get("use_cache") is False
         ):
             return False
-        if getattr(model, "_is_stateful", False) and not any(new_cache(model).is_linear):
-            return False  # it keeps state outside the cache
+        if hasattr(model.base_model, "_setup_cache"):
+            return False  # its layers hold state of their own
         for key, value in job.kwargs.items():
             if key in _PER_INPUT:
                 known = value.ndim == 2 and len(value) == len(job.prompts)
@@ -132,7 +133,7 @@ class TreeRows(Rows):
     @staticmethod
     def suits(job: Job) -> bool:
         source = sys.modules[type(job.model.base_model).__module__]
-        return hasattr(source, "ALL_ATTENTION_FUNCTIONS") and Tree.suits(new_cache(job.model))
+        return hasattr(source, "ALL_ATTENTION_FUNCTIONS") and Tree.suits(new_cache(job.model)[1])
 
     def _reorder(self, parents: NDArray, same_rows: bool) -> Iterator[slice]:
         if self.tree is None:
@@ -147,21 +148,22 @@ class TreeRows(Rows):
             yield rows
 
     def _forward(self, *arguments: Any, **stage: Any) -> Tensor:
-        logits = super()._forward(*arguments, **stage)
-        if self.tree:
-            self.tree.check()
+        if self.tree is None:
+            return super()._forward(*arguments, **stage)
+        try:
+            logits = super()._forward(*arguments, **stage)
+        except Exception as error:
+            # The model may have tripped over a placeholder. A fault of its own recurs without the tree.
+            if out_of_memory(error):
+                raise
+            raise attention.Unsupported from error
+        self.tree.check()
         return logits
 
 
-def cache_name(model: PreTrainedModel) -> str:
-    """The keyword under which the model takes a standard cache, or "" if it takes none."""
+def new_cache(model: PreTrainedModel) -> tuple[str, Cache]:
+    """An empty standard cache and its keyword. None if the model has a cache of its own making, or none."""
+    made: dict[str, Cache] = {}
+    model._prepare_cache_for_generation(GenerationConfig(use_cache=True), made, GenerationMode.SAMPLE, 1, 1)
     parameters = inspect.signature(type(model).forward).parameters
-    names = [name for name in CACHE_NAMES if name in parameters]
-    return names[0] if names and model._supports_default_dynamic_cache() else ""
-
-
-def new_cache(model: PreTrainedModel) -> Cache:
-    config = model.config.get_text_config(decoder=True)
-    if model.config.is_encoder_decoder:
-        return EncoderDecoderCache(DynamicCache(config=config), DynamicCache(config=config))
-    return DynamicCache(config=config)
+    return next(((name, cache) for name, cache in made.items() if name in parameters), ("", None))

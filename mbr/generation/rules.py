@@ -12,6 +12,7 @@ from mbr.generation.job import Job
 from mbr.generation.sampling import WARPERS
 
 _WARPERS = tuple(warper for warper, _ in WARPERS.values())
+_WATERMARKS = (hf.WatermarkLogitsProcessor, hf.SynthIDTextWatermarkLogitsProcessor)
 # These read nothing but the row that they are given.
 _SHAREABLE = (
     *_WARPERS,
@@ -46,6 +47,8 @@ class Rules:
         unwanted = (*_WARPERS, hf.ForcedEOSTokenLogitsProcessor) if job.own_budget else _WARPERS
         self.processors = [p for p in processors if p in (own or ()) or not isinstance(p, unwanted)]
         self.shareable = all(type(rule) in _SHAREABLE for rule in (*self.processors, *criteria))
+        # A watermark follows the warpers.
+        self.watermarks = [p for p in self.processors if isinstance(p, _WATERMARKS)]
 
         self.end_tokens = [
             t for c in criteria if type(c) is hf.EosTokenCriteria for t in c.eos_token_id.view(-1).tolist()
@@ -60,7 +63,8 @@ class Rules:
     def constrain(self, ids: Tensor, scores: Tensor, inputs: NDArray) -> Tensor:
         """Apply the logits processors to rows that belong to `inputs`."""
         for processor in self.processors:
-            scores = self._for_rows(processor, inputs)(ids, scores)
+            if processor not in self.watermarks:
+                scores = self._for_rows(processor, inputs)(ids, scores)
         return scores
 
     def stops(self, ids: Tensor, inputs: NDArray) -> tuple[NDArray, NDArray]:

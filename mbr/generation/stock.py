@@ -6,7 +6,7 @@ random streams as in the sampler, so both give the same pool.
 
 import math
 from copy import deepcopy
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,11 @@ from mbr.generation.rules import Rules
 from mbr.generation.sampling import WARPERS
 from mbr.generation.streams import split, uniform
 
-_WATERMARKS = (hf.WatermarkLogitsProcessor, hf.SynthIDTextWatermarkLogitsProcessor)
 _HANDLED = ("custom_generate", "streamer", "assistant_model", "stop_strings", "sources", *WARPERS)
 
 
 def sample_with_stock(rules: Rules, plan: Plan, limits: Limits) -> list[list[Draft]]:
-    """Each chunk repeats the caller's whole batch, because inputs such as images cannot be split."""
+    """A chunk has one kind of path. It repeats the caller's whole batch, as images cannot be split."""
     job = rules.job
     batch = len(job.prompts) * job.call.repeats
     chunks, done = [], 0
@@ -37,7 +36,8 @@ def sample_with_stock(rules: Rules, plan: Plan, limits: Limits) -> list[list[Dra
         )
         chunks.append(_follow(rules, plan.part(0, 1), found[:, job.prompts.shape[1] :]))
     while done < len(plan.kinds):
-        part = plan.part(done, done + max(limits.paths(int(job.lengths.argmax()), 1, tree=False) // batch, 1))
+        room = max(limits.paths(int(job.lengths.argmax()), 1, tree=False) // batch, 1)
+        part = plan.part(done, min(done + room, int(np.searchsorted(plan.kinds, plan.kinds[done], "right"))))
         try:
             chunks.append(_follow(rules, part))
             done += len(part.kinds)
@@ -55,30 +55,26 @@ class _Follower:
     def __init__(self, rules: Rules, plan: Plan, rows: int, forced: Tensor | None) -> None:
         self.rules, self.plan, self.forced = rules, plan, forced
         self.inputs = _inputs(rules.job, rows)
-        self.slots = np.arange(rows) % len(plan.kinds)
-        self.streams = split(rules.job.keys[self.inputs], plan.streams[self.slots])
+        self.streams = split(rules.job.keys[self.inputs], np.resize(plan.streams, rows))
         self.logprobs = np.zeros(rows)
         self.drafts: dict[int, Draft] = {}
 
     def choose(self, ids: Tensor, logits: Tensor) -> Tensor:
-        step, logprobs, scores = ids.shape[1] - self.rules.job.prompts.shape[1], logits.log_softmax(1), logits
-        late = [
-            partial(p, ids) for p in self.rules.processors if isinstance(p, _WATERMARKS)
-        ]  # they follow warpers
-        for processor in self.rules.processors:
-            scores = scores if isinstance(processor, _WATERMARKS) else processor(ids, scores)
+        step, logprobs = ids.shape[1] - self.rules.job.prompts.shape[1], logits.log_softmax(1)
+        scores = self.rules.constrain(ids, logits, self.inputs)
+        late = [partial(watermark, ids) for watermark in self.rules.watermarks]
         scores[list(self.drafts)] = 0  # what follows an ended row does not matter, and may be impossible
         check_scores(scores)
-        tokens = scores.argmax(1) if self.forced is None else self.forced[:, step]
-        for kind, sampling in enumerate(self.plan.samplings):
-            rows = np.flatnonzero(self.plan.kinds[self.slots] == kind)
-            if sampling and len(rows) and self.forced is None:
-                numbers = uniform(self.streams[rows], step).to(scores.device)
-                tokens[rows] = draw_plain(
-                    scores, sampling, torch.as_tensor(rows, device=scores.device), numbers, late
-                )
+        tokens = self._draw(scores, step, late) if self.forced is None else self.forced[:, step]
         self.logprobs += logprobs.gather(1, tokens[:, None])[:, 0].cpu().numpy()
         return torch.full_like(scores, -math.inf).scatter_(1, tokens[:, None], 0)
+
+    def _draw(self, scores: Tensor, step: int, late: list) -> Tensor:
+        sampling = self.plan.samplings[self.plan.kinds[0]]
+        if sampling is None:
+            return reduce(lambda scores, function: function(scores), late, scores).argmax(1)
+        rows, numbers = torch.arange(len(scores), device=scores.device), uniform(self.streams, step)
+        return draw_plain(scores, sampling, rows, numbers.to(scores.device), late)
 
     def stop(self, ids: Tensor, scores: Any) -> Tensor:
         ended, cut_off = self.rules.stops(ids, self.inputs)
@@ -113,10 +109,11 @@ def _generate(rules: Rules, decode: Any, **settings: Any) -> Any:
     job = rules.job
     arguments = {key: value for key, value in job.call.arguments.items() if key not in _HANDLED}
     config = deepcopy(arguments.pop("generation_config", None)) or hf.GenerationConfig()
-    for key in vars(config).keys() & arguments.keys():
-        setattr(config, key, arguments.pop(key))
     if job.own_budget:
         settings |= {"max_new_tokens": int(job.limits.max()), "max_length": None}
+    for key in vars(config).keys() & arguments.keys():
+        if arguments[key] is not None or key in settings:  # only as a keyword does None beat a stored value
+            setattr(config, key, arguments.pop(key))
     vars(config).update(settings, return_dict_in_generate=False)
     # Each chunk starts from the processors and criteria as they were passed, since they may keep state.
     try:

@@ -28,6 +28,8 @@ class Tree:
 
     def __init__(self, filled: Cache, spares: Spares) -> None:
         own, cross = _halves(filled)
+        while len(own) > 1 and not own[-1].get_seq_length():  # T5's cache has as many layers as its encoder
+            own, cross = own[:-1], cross[:-1]
         if not all(layer.get_seq_length() for layer in own + cross):
             raise Unsupported
         inputs, self.length = len(own[0].keys), own[0].get_seq_length()
@@ -45,6 +47,7 @@ class Tree:
             if as_nodes:
                 nodes.write(0, *(x.flatten(0, 1) for x in pair))
             memory = Memory(nodes) if as_nodes else Memory(Shared(layer.keys, layer.values), nodes)
+            memory.window = getattr(layer, "sliding_window", None)
             self.cache.layers.append(TreeLayer(memory, nodes, layer.is_sliding))
         self.layers = self.cache.layers
         self.memories = [layer.memory for layer in self.layers]

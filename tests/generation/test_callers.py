@@ -62,7 +62,7 @@ def test_whisper_samples_and_searches_as_stock(whisper):
     assert len(set(pool[2:])) > 2
     assert processor.batch_decode(ids, skip_special_tokens=True) == [ranked.text for ranked in best.ranking]
     searched = [model.generate(features, num_beams=beams, **settings)[0] for beams in (4, 1)]
-    assert pool[:2] == processor.batch_decode(searched, skip_special_tokens=True)
+    assert pool[:2] == [processor.decode(ids, skip_special_tokens=True) for ids in searched]
 
 
 def test_tiny_whisper_with_the_mixin():

@@ -171,7 +171,7 @@ def test_references_are_a_subset_or_sampled_apart(llama):
 
 
 def allowed(batch_id, ids):
-    return [1, 3 + batch_id, 9 + len(ids) % 5, 20]
+    return [1, 3 + batch_id % 3, 9 + len(ids) % 5, 20]
 
 
 CONSTRAINTS = [
@@ -190,10 +190,10 @@ def test_constraints_give_stocks_distribution(llama, settings):
     out = tiny.run(
         llama, inputs, {"num_samples": 1500, "search_beams": 0, "top_k": 2}, max_new_tokens=4, **settings
     )
-    stock = llama.generate(
-        **inputs, do_sample=True, top_k=2, num_return_sequences=1500, max_new_tokens=4, **settings
-    )
-    for ours, theirs in zip(out.candidates, stock[:, -4:].view(3, 1500, 4).tolist()):
+    torch.manual_seed(0)
+    repeated = {key: value.repeat(1500, 1) for key, value in inputs.items()}
+    stock = llama.generate(**repeated, do_sample=True, top_k=2, max_new_tokens=4, **settings)
+    for ours, theirs in zip(out.candidates, stock[:, -4:].view(1500, 3, 4).transpose(0, 1).tolist()):
         ours = [(tiny.ids_of(text) + [tiny.PAD] * 3)[:4] for text in ours]
         outputs = [list(ids) for ids in set(map(tuple, ours + theirs))]
         assert sum(abs(ours.count(ids) - theirs.count(ids)) for ids in outputs) / 3000 < 0.08

@@ -42,6 +42,8 @@ def test_every_family_gives_stock_results(family, routes):
     assert max(len(set(texts)) for texts in out.candidates) > 3
     assert [tiny.ids_of(texts[0]) for texts in out.candidates] == stock_outputs(model, inputs, num_beams=4)
     assert [tiny.ids_of(texts[1]) for texts in out.candidates] == stock_outputs(model, inputs)
+    if family in tiny.NO_CACHE:
+        return
     plain = tiny.run(model, inputs, use_cache=False)
     assert "stock" in routes
     assert plain.candidates == out.candidates

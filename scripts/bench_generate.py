@@ -1,0 +1,188 @@
+"""MBR generation beside stock `generate`, CTranslate2 and ZurichNLP's mbr, on the CPU."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+import transformers as hf
+from timing import lines, peak_megabytes, row, seconds
+
+from mbr import MBRConfig, MBRGenerator, Translator
+
+T5, PREFIX = "google-t5/t5-small", "translate English to German: "
+EPSILON = {"do_sample": True, "top_k": 0, "epsilon_cutoff": 0.02}
+
+
+@cache
+def load(name, auto=hf.AutoModelForSeq2SeqLM, reader=hf.AutoTokenizer):
+    return auto.from_pretrained(name, dtype=torch.float32), reader.from_pretrained(name)
+
+
+def sentences(count):
+    every = lines(args.data / "wmt14/en-de/source.txt")
+    return every[args.offset :: len(every) // count][:count]
+
+
+def ours(work):
+    """Seconds with and without oneDNN."""
+    times = []
+    for setting in ("1", "0"):
+        os.environ["MBR_ONEDNN"] = setting
+        times.append(seconds(work, 5))
+    del os.environ["MBR_ONEDNN"]
+    return times
+
+
+def compare(name, peer, fast, plain):
+    row(name, peer, fast, peer / fast, peer / plain)
+
+
+def beside_stock(name, model, tokenizer, batches, samples, **settings):
+    def run(**more):
+        torch.manual_seed(0)
+        for inputs in batches:
+            model.generate(**inputs, **settings, **more)
+
+    generator = MBRGenerator(tokenizer, MBRConfig(num_samples=samples, search_beams=0))
+    model.generate(**batches[0], **settings, custom_generate=generator)  # packs the weights
+    # Whisper samples only when it is given a temperature.
+    stock = seconds(partial(run, num_return_sequences=samples, temperature=1.0, **EPSILON))
+    compare(name, stock, *ours(partial(run, custom_generate=generator)))
+
+
+def single():
+    model, tokenizer = load(T5)
+    batches = [tokenizer(PREFIX + text, return_tensors="pt") for text in sentences(args.sentences)]
+    for samples in args.samples:
+        beside_stock(f"t5-small, N={samples}", model, tokenizer, batches, samples, max_new_tokens=128)
+
+
+def chat():
+    model, tokenizer = load("HuggingFaceTB/SmolLM2-135M-Instruct", hf.AutoModelForCausalLM)
+    article = tokenizer.decode(
+        tokenizer.encode(" ".join(lines(args.data / "wmt14/en-de/source.txt")[:30]))[:315]
+    )
+    message = [{"role": "user", "content": f"Summarise this text.\n\n{article}"}]
+    inputs = tokenizer.apply_chat_template(message, add_generation_prompt=True, return_tensors="pt")
+    name = f"SmolLM2, {inputs['input_ids'].shape[1]}-token prompt, N=32"
+    beside_stock(name, model, tokenizer, [inputs], 32, max_new_tokens=32, min_new_tokens=32)
+
+
+def whisper():
+    from scipy.io import wavfile
+    from scipy.signal import resample_poly
+
+    model, processor = load("openai/whisper-tiny", hf.AutoModelForSpeechSeq2Seq, hf.AutoProcessor)
+    clips = [wavfile.read(path) for path in sorted((args.data / "speech").glob("*.wav"))]
+    audio = [resample_poly(samples / 32768, 16_000, rate) for rate, samples in clips]
+    batches = [processor(clip, sampling_rate=16_000, return_tensors="pt") for clip in audio]
+    beside_stock("whisper-tiny, N=16", model, processor, batches, 16, language="en")
+
+
+def ctranslate2():
+    import ctranslate2
+
+    texts, tokenizer = sentences(100), load(T5)[1]
+    tokens = [tokenizer.convert_ids_to_tokens(tokenizer.encode(PREFIX + text)) for text in texts]
+    config = MBRConfig(num_samples=64, search_beams=0, top_k=10, seed=0)
+    with tempfile.TemporaryDirectory() as folder:
+        ctranslate2.converters.TransformersConverter(T5).convert(folder, force=True)
+        for theirs, dtype in (("float32", "float32"), ("int8", "bfloat16")):
+            peer = ctranslate2.Translator(folder, compute_type=theirs, intra_threads=torch.get_num_threads())
+
+            def run(size, inputs=tokens, peer=peer):
+                settings = {
+                    "beam_size": 1,
+                    "sampling_topk": 10,
+                    "num_hypotheses": 64,
+                    "max_decoding_length": 128,
+                }
+                peer.translate_batch(inputs, max_batch_size=size, **settings)
+
+            size = min(
+                (1, 2, 4, 8), key=lambda size: seconds(partial(run, size, sorted(tokens, key=len)[40:48]))
+            )
+            translator = Translator(T5, "en", "de", config, max_new_tokens=128, device="cpu", dtype=dtype)
+            name = f"CTranslate2 {theirs}, batch {size}, against {dtype}"
+            compare(name, seconds(partial(run, size)), *ours(partial(translator, texts)))
+
+
+def zurich():
+    prompts, (model, tokenizer) = [PREFIX + text for text in sentences(4)], load(T5)
+    script = Path(__file__).with_name("peer_zurich.py")
+    request = json.dumps([T5, 64, prompts]).encode()
+    peer = json.loads(
+        subprocess.check_output([args.zurich / "bin/python", script], input=request).splitlines()[-1]
+    )
+    generator = MBRGenerator(tokenizer, MBRConfig(num_samples=64, seed=0))
+
+    def run(size):
+        for first in range(0, len(prompts), size):
+            inputs = tokenizer(prompts[first : first + size], return_tensors="pt", padding=True)
+            model.generate(**inputs, custom_generate=generator, max_new_tokens=128)
+
+    for size, time in zip((1, len(prompts)), peer):
+        compare(f"ZurichNLP, N=64, batch {size}", time, *ours(partial(run, size)))
+
+
+def translate():
+    """The whole command, start-up included, against beam search on a model that is loaded already."""
+    texts, (model, tokenizer) = sentences(200), load(T5)
+    prompts = sorted((PREFIX + text for text in texts), key=lambda text: len(tokenizer.encode(text)))
+
+    def beam(size):
+        for first in range(0, len(prompts), size):
+            inputs = tokenizer(prompts[first : first + size], return_tensors="pt", padding=True)
+            model.generate(**inputs, num_beams=4, max_new_tokens=256)
+
+    peer, size = min((seconds(partial(beam, size)), size) for size in (8, 16, 32))
+    command = [
+        sys.executable,
+        "-m",
+        "mbr",
+        "translate",
+        "-m",
+        T5,
+        "--from",
+        "en",
+        "--to",
+        "de",
+        "--device",
+        "cpu",
+        "-q",
+    ]
+    for flags in (["-n", "32"], ["-n", "8"]):
+        run = partial(
+            subprocess.check_output, [*command, *flags, "--seed", "0"], input="\n".join(texts).encode()
+        )
+        compare(f"mbr translate {' '.join(flags)}, against beam 4 in batches of {size}", peer, *ours(run))
+
+
+def memory():
+    longest = max(sentences(100), key=len)
+    for texts, samples in (([longest], 1024), (sentences(100), 8), (sentences(100) * 6, 8)):
+        code = f"import mbr; mbr.Translator({T5!r}, 'en', 'de', mbr.MBRConfig({samples}), device='cpu')({texts!r})"
+        row(f"peak MB, {len(texts)} sources, N={samples}", peak_megabytes(code))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (single, chat, whisper, ctranslate2, zurich, translate, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a data folder, as docs/benchmarks.md describes")
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--samples", type=int, nargs="+", default=[16, 64, 256])
+    parser.add_argument("--sentences", type=int, default=8)
+    parser.add_argument("--offset", type=int, default=11, help="the first line to take")
+    parser.add_argument("--zurich", type=Path, help="the environment that `peers.sh zurich` made")
+    args = parser.parse_args()
+    hf.logging.set_verbosity_error()
+    hf.logging.disable_progress_bar()
+    row("work", "peer s", "mbr s", "speed-up", "without oneDNN")
+    for name in args.parts:
+        parts[name]()
