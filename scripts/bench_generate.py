@@ -118,7 +118,7 @@ def zurich():
     script = Path(__file__).with_name("peer_zurich.py")
     request = json.dumps([T5, 64, prompts]).encode()
     peer = json.loads(
-        subprocess.check_output([args.zurich / "bin/python", script], input=request).splitlines()[-1]
+        subprocess.check_output([args.zurich / "bin/python", "-E", script], input=request).splitlines()[-1]
     )
     generator = MBRGenerator(tokenizer, MBRConfig(num_samples=64, seed=0))
 

@@ -3,7 +3,7 @@
 set -euo pipefail
 case "${1:-}" in
   mbrs) packages=(mbrs==0.1.8 unbabel-comet==2.2.7 setuptools==81.0.0 bert-score bleurt-pytorch) ;;
-  zurich) packages=(mbr==0.2.0 'transformers<4.39' 'datasets<3' sentencepiece) ;;
+  zurich) packages=(mbr==0.2.0 'transformers<4.39' 'datasets<3' sentencepiece fastchrf) ;;
   *) echo "usage: $0 mbrs|zurich FOLDER" >&2; exit 2 ;;
 esac
 python3 -m venv "$2"

@@ -35,6 +35,7 @@ _SHAREABLE = (
     hf.StopStringCriteria,
     # These also need the row's input, which `_for_rows` supplies.
     hf.RepetitionPenaltyLogitsProcessor,
+    hf.EncoderRepetitionPenaltyLogitsProcessor,
     hf.PrefixConstrainedLogitsProcessor,
 )
 
@@ -82,7 +83,9 @@ class Rules:
                 (inputs * self.job.call.repeats).tolist(),
             )
             return hf.PrefixConstrainedLogitsProcessor(lambda row, ids: allowed(batch_ids[row], ids), 1)
-        if torch.is_tensor(padding := getattr(processor, "prompt_ignore_length", None)):
-            processor = copy(processor)
-            processor.prompt_ignore_length = padding[:: len(padding) // len(self.job.prompts)][inputs]
+        if type(processor) in _SHAREABLE:
+            for name in ("prompt_ignore_length", "encoder_input_ids"):
+                if torch.is_tensor(rows := getattr(processor, name, None)):
+                    processor = copy(processor)
+                    setattr(processor, name, rows[inputs * len(rows) // len(self.job.prompts)])
         return processor

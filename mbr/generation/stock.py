@@ -100,7 +100,10 @@ def _search(job: Job, rules: Rules, ids: Tensor, config: hf.GenerationConfig, kw
     def stop(ids: Tensor, scores: Any) -> Tensor:
         return torch.as_tensor(rules.stops(ids, _inputs(job, len(ids)))[0], device=ids.device)
 
-    processors = hf.LogitsProcessorList(rules.processors)
+    processors = hf.LogitsProcessorList(
+        [lambda ids, scores: rules.constrain(ids, scores, _inputs(job, len(ids)))]
+    )
+    processors += rules.watermarks
     return job.model._beam_search(ids, processors, hf.StoppingCriteriaList([stop]), config, **kwargs)
 
 
