@@ -5,15 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mbr.config import MBRConfig
+    from mbr.corpus.score import score
     from mbr.generation.generator import MBRGenerator
     from mbr.generation.mixin import MBR, MBRGenerationMixin
     from mbr.generation.output import MBROutput
     from mbr.generation.translator import Translation, Translator
-    from mbr.metrics import Metric, load_metric
-    from mbr.selection import Ranked, Selection, select
+    from mbr.metrics import BlockMetric, Metric, load_metric
+    from mbr.selection import Ranked, Selection, select, select_many
+    from mbr.selection.fit import fit
 
 # Names load on first use, so that `import mbr` pays for neither torch nor Numba.
 _HOMES = {
+    "BlockMetric": "metrics",
     "MBR": "generation.mixin",
     "MBRConfig": "config",
     "MBRGenerationMixin": "generation.mixin",
@@ -24,12 +27,16 @@ _HOMES = {
     "Selection": "selection",
     "Translation": "generation.translator",
     "Translator": "generation.translator",
+    "fit": "selection.fit",
     "load_metric": "metrics",
     "select": "selection",
+    "score": "corpus.score",
+    "select_many": "selection",
 }
 
 __all__ = [
     "MBR",
+    "BlockMetric",
     "MBRConfig",
     "MBRGenerationMixin",
     "MBRGenerator",
@@ -39,8 +46,11 @@ __all__ = [
     "Selection",
     "Translation",
     "Translator",
+    "fit",
     "load_metric",
+    "score",
     "select",
+    "select_many",
 ]
 
 

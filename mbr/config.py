@@ -44,9 +44,7 @@ class MBRConfig:
         if self.num_references is not None:
             check_count("num_references", self.num_references, 1, MAX_SAMPLES)
             if self.reference_sampling is None and self.num_references > self.num_samples:
-                raise ValueError(
-                    "num_references exceeds num_samples: set reference_sampling to draw them apart"
-                )
+                raise ValueError("num_references exceeds num_samples: set reference_sampling to draw them apart")
         if self.seed is not None:
             check_count("seed", self.seed, 0)
         if self.max_rows is not None:

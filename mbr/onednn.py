@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import repeat
 from typing import Any
 
@@ -37,6 +37,19 @@ def accelerate(model: nn.Module, head: nn.Module | None = None) -> None:
     pack = sum(layer.get_parameter("weight").nbytes for layer in layers) <= MAX_PACKED_BYTES
     for layer in layers:
         layer.forward = (Head if layer is head and type(layer) is nn.Linear else Product)(layer, pack)
+
+
+def pack_in_place(model: nn.Module) -> None:
+    """For a model of our own: its weights give way to their packed form, so they take no more memory."""
+    for layer in model.modules():
+        if type(layer) is nn.Linear and _suits(layer.weight):
+            layer.forward = partial(_linear, weight=_pack(layer.weight.detach()), bias=layer.bias)
+            layer.weight = nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
+
+
+def multiply(x: Tensor, y: Tensor) -> Tensor:
+    """`x @ y.T`."""
+    return _linear(x, y, None) if y.is_cpu and _preferred(y.dtype) else nn.functional.linear(x, y)
 
 
 class Product(Forward):
@@ -104,21 +117,21 @@ def _probe(size: int, dtype: torch.dtype) -> Tensor:
 
 
 def _suits(weight: object) -> bool:
-    if type(weight) is not nn.Parameter or not weight.is_cpu or weight.numel() < _SMALL:
-        return False
-    if not _supported(weight.dtype) or torch.is_autocast_enabled("cpu"):
+    return type(weight) is nn.Parameter and weight.is_cpu and weight.numel() >= _SMALL and _preferred(weight.dtype)
+
+
+def _preferred(dtype: torch.dtype) -> bool:
+    if not _supported(dtype) or torch.is_autocast_enabled("cpu"):
         return False
     choice = os.environ.get("MBR_ONEDNN")
-    return choice != "0" if choice else _faster(weight.dtype)
+    return choice != "0" if choice else _faster(dtype)
 
 
 @cache
 def _supported(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available():
         return False
-    return dtype == torch.float32 or (
-        dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 @cache

@@ -24,9 +24,7 @@ def shadow(model: M, configs: dict[int, Any] | None = None) -> M:
     clone = object.__new__(type(model))
     state = vars(clone)
     state.update(vars(model), training=False, _compiled_call_impl=None, _buffers=dict(model._buffers))
-    state["_modules"] = {
-        name: None if m is None else shadow(m, configs) for name, m in model._modules.items()
-    }
+    state["_modules"] = {name: None if m is None else shadow(m, configs) for name, m in model._modules.items()}
     state.update(state["_modules"])  # found without `Module.__getattr__`, which is slow
     if "config" in state:
         state["config"] = deepcopy(state["config"], configs)

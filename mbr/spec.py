@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -32,30 +32,29 @@ def parse(spec: str) -> tuple[str, dict[str, str]]:
 
 def build(name: str, factory: Callable[..., T], options: dict[str, str]) -> T:
     """Call `factory` with the options, each converted to its parameter's type."""
-    parameters = _parameters(factory)
-    for key in options:
+    parameters, takes_any = _parameters(factory)
+    for key in () if takes_any else options:
         check_choice(f"option of {name}", key, parameters)
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in options:
             raise ValueError(f"{name} needs the option {key}, as in {name}:{key}=...")
-    return factory(
-        **{key: convert(f"{name}:{key}", text, _type(parameters[key])) for key, text in options.items()}
-    )
+    values = {key: convert(f"{name}:{key}", text, _type(parameters.get(key), text)) for key, text in options.items()}
+    return factory(**values)
 
 
 def convert(label: str, text: str, kind: Any) -> Any:
     """Read `text` as the type `kind`. Of a union, the first member that fits wins."""
     names: list[Any] = []
-    for member in get_args(kind) if get_origin(kind) not in (None, Literal) else [kind]:
+    for member in get_args(kind) if get_origin(kind) not in (None, Literal, list) else [kind]:
+        if get_origin(member) is list:
+            return [convert(label, item.strip(), get_args(member)[0]) for item in text.split(";")]
         with suppress(ValueError, KeyError):
             if get_origin(member) is Literal:
                 names += get_args(member)
                 return {str(choice): choice for choice in get_args(member)}[text]
             if member is type(None):
                 return {"none": None}[text.lower()]
-            names.append(
-                {bool: "true or false", int: "a whole number", float: "a number"}.get(member, "text")
-            )
+            names.append({bool: "true or false", int: "a whole number", float: "a number"}.get(member, "text"))
             if member is bool:
                 return _BOOLEANS[text.lower()]
             return member(text) if member in (int, float) else text
@@ -74,14 +73,17 @@ def check_count(what: str, value: Any, least: int, most: int | None = None) -> N
         raise ValueError(f"{what} must be a whole number {bounds}, not {value!r}")
 
 
-@cache
-def _parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(factory, eval_str=True).parameters
-    return {key: p for key, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+@lru_cache(maxsize=64)
+def _parameters(factory: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
+    every = inspect.signature(factory, eval_str=True).parameters.values()
+    named = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    return named, any(p.kind is p.VAR_KEYWORD for p in every)
 
 
-def _type(parameter: inspect.Parameter) -> Any:
-    if parameter.annotation is not parameter.empty:
+def _type(parameter: inspect.Parameter | None, text: str) -> Any:
+    if parameter and parameter.annotation is not parameter.empty and not isinstance(parameter.annotation, str):
         return parameter.annotation
     # Plug-ins need no annotations.
-    return type(parameter.default) if isinstance(parameter.default, int | float | str) else int | float | str
+    if parameter and isinstance(parameter.default, bool | str):
+        return type(parameter.default)
+    return bool if text.lower() in ("true", "false") else int | float | str

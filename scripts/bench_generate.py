@@ -65,9 +65,7 @@ def single():
 
 def chat():
     model, tokenizer = load("HuggingFaceTB/SmolLM2-135M-Instruct", hf.AutoModelForCausalLM)
-    article = tokenizer.decode(
-        tokenizer.encode(" ".join(lines(args.data / "wmt14/en-de/source.txt")[:30]))[:315]
-    )
+    article = tokenizer.decode(tokenizer.encode(" ".join(lines(args.data / "wmt14/en-de/source.txt")[:30]))[:315])
     message = [{"role": "user", "content": f"Summarise this text.\n\n{article}"}]
     inputs = tokenizer.apply_chat_template(message, add_generation_prompt=True, return_tensors="pt")
     name = f"SmolLM2, {inputs['input_ids'].shape[1]}-token prompt, N=32"
@@ -97,17 +95,10 @@ def ctranslate2():
             peer = ctranslate2.Translator(folder, compute_type=theirs, intra_threads=torch.get_num_threads())
 
             def run(size, inputs=tokens, peer=peer):
-                settings = {
-                    "beam_size": 1,
-                    "sampling_topk": 10,
-                    "num_hypotheses": 64,
-                    "max_decoding_length": 128,
-                }
+                settings = {"beam_size": 1, "sampling_topk": 10, "num_hypotheses": 64, "max_decoding_length": 128}
                 peer.translate_batch(inputs, max_batch_size=size, **settings)
 
-            size = min(
-                (1, 2, 4, 8), key=lambda size: seconds(partial(run, size, sorted(tokens, key=len)[40:48]))
-            )
+            size = min((1, 2, 4, 8), key=lambda size: seconds(partial(run, size, sorted(tokens, key=len)[40:48])))
             translator = Translator(T5, "en", "de", config, max_new_tokens=128, device="cpu", dtype=dtype)
             name = f"CTranslate2 {theirs}, batch {size}, against {dtype}"
             compare(name, seconds(partial(run, size)), *ours(partial(translator, texts)))
@@ -158,9 +149,7 @@ def translate():
         "-q",
     ]
     for flags in (["-n", "32"], ["-n", "8"]):
-        run = partial(
-            subprocess.check_output, [*command, *flags, "--seed", "0"], input="\n".join(texts).encode()
-        )
+        run = partial(subprocess.check_output, [*command, *flags, "--seed", "0"], input="\n".join(texts).encode())
         compare(f"mbr translate {' '.join(flags)}, against beam 4 in batches of {size}", peer, *ours(run))
 
 

@@ -50,9 +50,7 @@ def start_up():
         "mbr --help": [Path(sys.executable).with_name("mbr"), "--help"],
         "mbr.select": [sys.executable, "-c", "import mbr; mbr.select(['Guten Tag', 'Guten Morgen'])"],
     }
-    times = {
-        name: seconds(partial(subprocess.check_output, command), 4) for name, command in commands.items()
-    }
+    times = {name: seconds(partial(subprocess.check_output, command), 4) for name, command in commands.items()}
     row("new process", "seconds", "share of import torch")
     for name, time in times.items():
         row(name, time, time / times["import torch"])

@@ -15,9 +15,7 @@ from mbr import MBR, MBRConfig, MetricOutput
 
 name, samples, prompts = json.load(sys.stdin)
 model, tokenizer = MBR(T5ForConditionalGeneration).from_pretrained(name), AutoTokenizer.from_pretrained(name)
-sampling = GenerationConfig.from_pretrained(
-    name, do_sample=True, top_k=0, epsilon_cutoff=0.02, max_new_tokens=128
-)
+sampling = GenerationConfig.from_pretrained(name, do_sample=True, top_k=0, epsilon_cutoff=0.02, max_new_tokens=128)
 
 
 def chrf(input_ids, sample_ids, reference_ids):

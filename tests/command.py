@@ -19,3 +19,7 @@ def error_of(result):
     assert not result.stdout
     (line,) = result.stderr.decode().splitlines()
     return line
+
+
+def python(code, **environment):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, env=os.environ | environment)

@@ -20,6 +20,18 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.hub)
 
 
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder, with `folder({name: content})` to write files into it."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(files):
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    return write
+
+
 def pretrained(auto, name, reader="AutoTokenizer"):
     import transformers
     from tiny import DEVICE

@@ -63,21 +63,12 @@ def test_config_is_frozen_and_pickles():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_yaml_values_read_as_on_the_command_line(tmp_path, encoding):
     path = tmp_path / "config.yaml"
-    text = (
-        "epsilon_cutoff: 1e-3\r\nseed: 010\r\ntop_k:\r\nmetric: chrf:beta=1\r\nreference_sampling: {top_k: 5}"
-    )
+    text = "epsilon_cutoff: 1e-3\r\nseed: 010\r\ntop_k:\r\nmetric: chrf:beta=1\r\nreference_sampling: {top_k: 5}"
     path.write_bytes(text.encode(encoding))
-    expected = {
-        "epsilon_cutoff": 0.001,
-        "seed": 10,
-        "metric": "chrf:beta=1",
-        "reference_sampling": {"top_k": 5},
-    }
+    expected = {"epsilon_cutoff": 0.001, "seed": 10, "metric": "chrf:beta=1", "reference_sampling": {"top_k": 5}}
     assert read_settings(path) == expected
 
 
-@pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parents[1] / "configs").glob("*.yaml")), ids=lambda p: p.name
-)
+@pytest.mark.parametrize("path", sorted((Path(__file__).parents[1] / "configs").glob("*.yaml")), ids=lambda p: p.name)
 def test_presets_load(path):
     assert MBRConfig(**read_settings(path)) != MBRConfig()

@@ -10,9 +10,7 @@ SELECT = "import mbr; assert mbr.select(['ab', 'abc', 'abc']).index == 1"
 
 
 def python(code, cwd=None, **environment):
-    return subprocess.check_output(
-        [sys.executable, "-c", code], cwd=cwd, env=os.environ | environment, text=True
-    )
+    return subprocess.check_output([sys.executable, "-c", code], cwd=cwd, env=os.environ | environment, text=True)
 
 
 def test_selection_and_the_command_import_no_torch():

@@ -2,22 +2,7 @@
 
 from hypothesis import strategies as st
 
-PIECES = [
-    *"ab.,!(-1İß",
-    " ",
-    " ",
-    "  ",
-    "\t",
-    "\n",
-    "\x1f",
-    "\x85",
-    "\xa0",
-    "\u2028",
-    "😀",
-    "\ud83d",
-    "\ude00",
-    "\0",
-]
+PIECES = [*"ab.,!(-1İß", " ", " ", "  ", "\t", "\n", "\x1f", "\x85", "\xa0", "\u2028", "😀", "\ud83d", "\ude00", "\0"]
 WORDS = ["the", "The", "cat", "sat", "on", "a", "mat.", "3.5", "(x)", "well-known", "Größe", "кот", "&amp;"]
 
 

@@ -35,11 +35,9 @@ CAUSAL = {
 OWN_CACHE = {
     "lfm2": _LLAMA | {"layer_types": ["conv", "full_attention"]},
     "mamba": _STACK | {"state_size": 4},
-    "deepseek_v3": _STACK
-    | {"num_attention_heads": 2, "num_key_value_heads": 2, "kv_lora_rank": 8, "q_lora_rank": 8},
+    "deepseek_v3": _STACK | {"num_attention_heads": 2, "num_key_value_heads": 2, "kv_lora_rank": 8, "q_lora_rank": 8},
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.25},
-    "gpt_oss": _SLIDING
-    | {"num_local_experts": 2, "num_experts_per_tok": 1, "experts_implementation": "eager"},
+    "gpt_oss": _SLIDING | {"num_local_experts": 2, "num_experts_per_tok": 1, "experts_implementation": "eager"},
 }
 NO_CACHE = {
     "openai-gpt": CAUSAL["gpt2"],
@@ -55,23 +53,14 @@ def model(family, vocab_size=24, **changes):
     config = hf.AutoConfig.for_model(family, vocab_size=vocab_size, **(FAMILIES[family] | ids | changes))
     torch.manual_seed(0)
     built = (hf.AutoModelForSeq2SeqLM if family in SEQ2SEQ else hf.AutoModelForCausalLM).from_config(config)
-    if family in (
-        "t5",
-        "mt5",
-        "gemma2",
-        "gemma3_text",
-        "mamba",
-        "openai-gpt",
-    ):  # they start out too sure of themselves
+    if family in ("t5", "mt5", "gemma2", "gemma3_text", "mamba", "openai-gpt"):  # they start out too sure of themselves
         built.get_output_embeddings().weight.data *= 0.3
     return built.to(DEVICE).eval()
 
 
 def tokenizer(vocab_size=24, words=None, **settings):
     words = words or [f"w{i}" for i in range(3, vocab_size)]
-    backend = Tokenizer(
-        models.WordLevel({w: i for i, w in enumerate(["<pad>", "</s>", "<s>", *words])}, "<s>")
-    )
+    backend = Tokenizer(models.WordLevel({w: i for i, w in enumerate(["<pad>", "</s>", "<s>", *words])}, "<s>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     special = {"pad_token": "<pad>", "eos_token": "</s>", "bos_token": "<s>"}
     names = ["input_ids", "attention_mask"]
@@ -95,9 +84,7 @@ def ids_of(text):
 
 
 def run(model, inputs, config=None, tokenizer=None, **settings):
-    generator = MBRGenerator(
-        tokenizer or Spelling(), MBRConfig(**{"num_samples": 6, "seed": 0} | (config or {}))
-    )
+    generator = MBRGenerator(tokenizer or Spelling(), MBRConfig(**{"num_samples": 6, "seed": 0} | (config or {})))
     settings = {"max_new_tokens": 8, "return_dict_in_generate": True} | settings
     return model.generate(**inputs, custom_generate=generator, **settings)
 
@@ -110,9 +97,7 @@ def teacher_forced(model, source, tokens):
         given = {"input_ids": [source], "decoder_input_ids": [[start, *tokens[:-1]]]}
     else:
         given = {"input_ids": [[*source, *tokens[:-1]]]}
-    logits = model(
-        **{key: torch.tensor(ids, device=DEVICE) for key, ids in given.items()}, use_cache=False
-    ).logits
+    logits = model(**{key: torch.tensor(ids, device=DEVICE) for key, ids in given.items()}, use_cache=False).logits
     return logits[0, -len(tokens) :].float().log_softmax(-1)
 
 
@@ -135,3 +120,31 @@ def record_rows(model):
     rows = []
     model.register_forward_hook(lambda module, args, output: rows.append(len(output.logits)))
     return rows
+
+
+def comet(folder, kind="regression_metric", edit=lambda content: None):
+    """Save a small COMET checkpoint in the published layout, and return its spec."""
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *"abcdefghijklmnopqrstuvwxyz0123456789", "<mask>"]
+    hf.XLMRobertaTokenizer([(piece, -1.0) for piece in pieces]).save_pretrained(folder / "base")
+    config = hf.XLMRobertaConfig(vocab_size=len(pieces), num_attention_heads=2, max_position_embeddings=66, **_STACK)
+    config.save_pretrained(folder / "base")
+    torch.manual_seed(0)
+    encoder = hf.XLMRobertaModel(config, add_pooling_layer=False)
+    tensors = {f"encoder.model.{key}": value for key, value in encoder.state_dict().items()}
+    tensors |= {f"layerwise_attention.scalar_parameters.{i}": torch.randn(1) for i in range(3)}
+    tensors["layerwise_attention.gamma"] = torch.ones(1)
+    width = 32 * {"regression_metric": 6, "referenceless_regression_metric": 4}.get(kind, 1)
+    for name, size in {"estimator.ff.0": (width, 24), "estimator.ff.3": (24, 1), "hidden2tag": (32, 4)}.items():
+        tensors |= torch.nn.Linear(*size).state_dict(prefix=f"{name}.")
+    settings = {
+        "pretrained_model": str(folder / "base"),
+        "encoder_model": "XLM-RoBERTa",
+        "hidden_sizes": [24],
+        "word_layer": 2,
+    }
+    content = {"state_dict": tensors, "hyper_parameters": settings}
+    edit(content)
+    (folder / "checkpoints").mkdir(exist_ok=True)
+    torch.save(content, folder / "checkpoints/model.ckpt")
+    (folder / "hparams.yaml").write_text(f"class_identifier: {kind}\n")
+    return f"comet:model={folder}"

@@ -7,10 +7,13 @@ from typing import Any
 
 import typer
 
-from mbr.cli.translate import translate
+from mbr.cli.generate import sample, translate
+from mbr.cli.score import score
+from mbr.cli.select import fit, report, select
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-app.command()(translate)
+for command in (translate, sample, select, score, report, fit):
+    app.command()(command)
 
 
 @app.callback()
@@ -20,6 +23,7 @@ def overview() -> None:
 
 def main() -> None:
     warnings.formatwarning = _one_line
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         sys.exit(app(prog_name="mbr", standalone_mode=False))
     except typer.Abort:
@@ -29,13 +33,10 @@ def main() -> None:
             message = error.format_message()
             print(message if "Usage:" in message else f"mbr: {message}", file=sys.stderr)
             sys.exit(2)
-        if os.environ.get("MBR_DEBUG") or not isinstance(
-            error, ValueError | OSError | LookupError | ImportError
-        ):
+        if os.environ.get("MBR_DEBUG") or not isinstance(error, ValueError | OSError | LookupError | ImportError):
             raise
-        cause = (
-            f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        )
+        named = isinstance(error, OSError) and error.filename
+        cause = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[attr-defined]
         sys.exit(f"mbr: {' '.join(str(cause).split())}")
 
 

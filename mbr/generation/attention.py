@@ -27,12 +27,7 @@ def attention(
 ) -> tuple[Tensor, None]:
     """`key` and `value` are one placeholder, which carries the layer's `Memory`."""
     memory = getattr(key, "memory", None)
-    if (
-        memory is None
-        or value is not key
-        or memory.view is None
-        or any(map(torch.is_tensor, others.values()))
-    ):
+    if memory is None or value is not key or memory.view is None or any(map(torch.is_tensor, others.values())):
         raise Unsupported
     view, memory.view = memory.view, None
     rows, heads, _, width = query.shape

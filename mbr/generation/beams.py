@@ -11,11 +11,7 @@ class Beams:
 
     def __init__(self, rules: Rules, inputs: NDArray, width: int) -> None:
         config = rules.job.config
-        self.penalty, self.early_stopping, self.limits = (
-            config.length_penalty,
-            config.early_stopping,
-            rules.limits,
-        )
+        self.penalty, self.early_stopping, self.limits = (config.length_penalty, config.early_stopping, rules.limits)
         self.inputs, self.width = inputs if width else inputs[:0], width
         # So many continuations leave `width` open ones even if every beam can end.
         self.choices = max(2, 1 + len(rules.end_tokens)) * width

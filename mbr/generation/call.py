@@ -21,13 +21,7 @@ _SIGNATURE = inspect.signature(_GENERATE)
 _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
 _REFUSED = ("constraints", "force_words_ids", "synced_gpus", *CACHE_NAMES)
 _UNUSED = (
-    *(
-        "assistant_model",
-        "prompt_lookup_num_tokens",
-        "assistant_early_exit",
-        "use_mtp",
-        "cache_implementation",
-    ),
+    *("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp", "cache_implementation"),
     *("prefill_chunk_size", "penalty_alpha", "dola_layers", "num_beam_groups", "diversity_penalty"),
 )
 _STEP_OUTPUTS = ("output_scores", "output_logits", "output_attentions", "output_hidden_states")
@@ -77,17 +71,13 @@ def read_call(model: PreTrainedModel) -> Call:
         if "is_shortform" in names and "num_return_sequences" in names:
             call.repeats = names["num_return_sequences"] or 1
             if call.repeats > 1 and names["generation_config"].return_timestamps:
-                raise ValueError(
-                    "with timestamps or long audio, MBR decoding returns one sequence for each input"
-                )
+                raise ValueError("with timestamps or long audio, MBR decoding returns one sequence for each input")
         elif "forward_params" in names and "model_inputs" in names:
             _drop_pipeline_defaults(asked, names["self"], names["forward_params"], model.generation_config)
             break
         elif isinstance(outer := names.get("kwargs"), dict) and config is not None:
             # Whisper folds keywords into a config, where those that equal a default look unchosen.
-            asked |= {
-                k: v for k, v in outer.items() if isinstance(v, int | float) and vars(config).get(k) == v
-            }
+            asked |= {k: v for k, v in outer.items() if isinstance(v, int | float) and vars(config).get(k) == v}
     return call
 
 

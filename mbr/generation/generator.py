@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,15 @@ from transformers.models.whisper.generation_whisper import WhisperGenerationMixi
 from mbr.config import MBRConfig
 from mbr.generation.call import read_call
 from mbr.generation.job import Draft, Job, Plan
-from mbr.generation.output import MBROutput
-from mbr.generation.pool import draw_pools
+from mbr.generation.output import MBROutput, Pool, Samples
+from mbr.generation.pool import draw_pools, shares_rows
 from mbr.generation.rules import Rules
 from mbr.generation.sampling import WARPERS, Sampling
 from mbr.generation.tree import Spares
 from mbr.metrics import load_metric
-from mbr.metrics.base import as_texts
-from mbr.selection import load_strategy, select
+from mbr.metrics.encoded import as_texts
+from mbr.selection import load_strategy, select_many
+from mbr.selection.table import OnDemand
 from mbr.spec import check_count
 
 # `generate` keeps the keywords that our signature names out of its config. It would refuse some of
@@ -67,14 +69,10 @@ class MBRGenerator:
         try:
             call.check(generation_config, self.config.search_beams)
             model_kwargs = {key: value for key, value in kwargs.items() if key not in _CAUGHT}
-            job = Job(
-                model, call, generation_config, inputs_tensor, input_ids, model_kwargs, self.config.seed
-            )
+            job = Job(model, call, generation_config, inputs_tensor, input_ids, model_kwargs, self.config.seed)
             if stop_strings := call.asked.get("stop_strings"):
                 stopping_criteria = [*stopping_criteria, StopStringCriteria(self.tokenizer, stop_strings)]
-            output = self.decode(
-                Rules(job, logits_processor, stopping_criteria, call.asked.get("logits_processor"))
-            )
+            output = self.decode(Rules(job, logits_processor, stopping_criteria, call.asked.get("logits_processor")))
             if streamer is not None:
                 for tokens in output["sequences"][:, input_ids.shape[1] :].T.cpu():
                     streamer.put(tokens)
@@ -84,58 +82,60 @@ class MBRGenerator:
         if not generation_config.return_dict_in_generate:
             return output.sequences
         # Whisper's own `generate` takes every field for a tensor.
-        return (
-            GenerateEncoderDecoderOutput(output.sequences)
-            if isinstance(model, WhisperGenerationMixin)
-            else output
-        )
+        return GenerateEncoderDecoderOutput(output.sequences) if isinstance(model, WhisperGenerationMixin) else output
 
     def decode(self, rules: Rules) -> MBROutput:
         job, config = rules.job, self.config
         top = job.call.repeats if job.call.repeats > 1 else job.call.asked.get("num_return_sequences", 1)
         check_count("num_return_sequences", top, 1)
-        sources = self._sources(job)
-        with torch.inference_mode():
-            pools = draw_pools(rules, self._plan(job.call.asked), config.max_rows, self._spares)
+        sources, plan = self._sources(job), self._plan(job.call.asked)
+        size = min(config.search_beams, 2) + config.num_samples
+        first_reference = size - bool(plan.beams)  # among the plan's paths
+        later = 0
+        # Stock `generate` can only repeat the whole batch, so there nothing is sampled on demand.
+        if config.reference_sampling is not None and self.strategy.stops_early and shares_rows(rules):
+            later = 0 if self.strategy.reads_logprobs or self.strategy.systems else len(plan.kinds) - first_reference
+        drafts = draw_pools(
+            rules,
+            plan.part(0, first_reference + min(later, 16) if later else len(plan.kinds)),
+            config.max_rows,
+            self._spares,
+        )
 
-        searched = min(config.search_beams, 2)
-        size = searched + config.num_samples
-        if config.reference_sampling is not None:
-            referenced: slice | None = slice(size, None)
-        else:
-            referenced = slice(searched, searched + config.num_references) if config.num_references else None
-        texts = [self._texts(pool) for pool in pools]
-        selections = [
-            select(
-                pool[:size],
-                referenced and pool[referenced],
-                source,
-                metric=self.metric,
-                strategy=self.strategy,
-                top=top,
-                seed=int(key),
-            )
-            for pool, source, key in zip(texts, sources, job.keys)
+        def references(index: int, count: int) -> list[str]:
+            missing = plan.part(len(drafts[index]) - bool(plan.beams), first_reference + count)
+            if len(missing.kinds):
+                drafts[index] += draw_pools(rules, missing, config.max_rows, self._spares, [index])[0]
+            return self._samples(drafts[index][size : size + count]).texts
+
+        pools = [self._pool(pool, size) for pool in drafts]
+        records = [
+            pool.record() | {"source": source, "seed": int(key)} for pool, source, key in zip(pools, sources, job.keys)
         ]
+        for index, record in enumerate(records):
+            if not self.strategy.reads_logprobs:
+                del record["logprobs"]
+            if later:
+                record["references"] = OnDemand(later, partial(references, index))
+        selections = list(select_many(records, self.metric, self.strategy, top))
+        if later:
+            pools = [self._pool(pool, size) for pool in drafts]
+
         # `generate` promises `top` rows for each input, so a short ranking repeats its last text.
         rankings = [s.ranking + s.ranking[-1:] * (top - len(s.ranking)) for s in selections]
-        best = [pool[ranked.index] for pool, ranking in zip(pools, rankings) for ranked in ranking]
+        best = [pool[ranked.index] for pool, ranking in zip(drafts, rankings) for ranked in ranking]
         cut_off = [draft.cut_off for draft in best[::top]]
-        if job.own_budget and any(cut_off):
-            where = np.flatnonzero(cut_off).tolist()
-            warnings.warn(
-                f"the length budget cut off the output for inputs {where}: set max_new_tokens",
-                CutOffWarning,
-                2,
-            )
-        return MBROutput(
-            sequences=_sequences(job, best),
-            candidates=[pool[:size] for pool in texts],
-            logprobs=[[draft.logprob for draft in pool[:size]] for pool in pools],
-            references=None if referenced is None else [pool[referenced] for pool in texts],
-            selections=selections,
-            cut_off=cut_off,
-        )
+        if job.own_budget and (where := np.flatnonzero(cut_off).tolist()):
+            message = f"the length budget cut off the output for inputs {where}: set max_new_tokens"
+            warnings.warn(message, CutOffWarning, stacklevel=2)
+        candidates, logprobs = ([pool.candidates.texts for pool in pools], [pool.candidates.logprobs for pool in pools])
+        return MBROutput(_sequences(job, best), candidates, logprobs, selections, cut_off, pools)
+
+    def _pool(self, drafts: list[Draft], size: int) -> Pool:
+        config, references = self.config, drafts[size:]
+        if config.reference_sampling is None and config.num_references:
+            references = drafts[size - config.num_samples :][: config.num_references]
+        return Pool(self._samples(drafts[:size]), self._samples(references) if references else None)
 
     def _plan(self, asked: dict[str, Any]) -> Plan:
         config = self.config
@@ -157,25 +157,21 @@ class MBRGenerator:
         elif self.metric.needs_source and job.reads_text:
             # Marian has a second tokenizer for the source side.
             options = {"use_source_tokenizer": True} if hasattr(self.tokenizer, "spm_source") else {}
-            sources = [
-                self.tokenizer.decode(ids.tolist(), skip_special_tokens=True, **options) for ids in job.inputs
-            ]
-        self.metric.check_source(sources[0])
+            sources = [self.tokenizer.decode(ids.tolist(), skip_special_tokens=True, **options) for ids in job.inputs]
+        self.strategy.check(self.metric, sources[0])
         return sources
 
-    def _texts(self, pool: list[Draft]) -> list[str]:
-        distinct = list(dict.fromkeys(draft.tokens for draft in pool))
+    def _samples(self, drafts: list[Draft]) -> Samples:
+        distinct = list(dict.fromkeys(draft.tokens for draft in drafts))
         # M2M100's tokenizer does not always count its language tokens as special.
         languages = set(getattr(self.tokenizer, "lang_code_to_id", {}).values())
         words = [list(tokens[tokens[0] in languages :]) for tokens in distinct]
         texts = dict(zip(distinct, self.tokenizer.batch_decode(words, skip_special_tokens=True)))
-        return [texts[draft.tokens] for draft in pool]
+        return Samples(*map(list, zip(*((texts[d.tokens], d.logprob, len(d.tokens), d.cut_off) for d in drafts))))
 
 
 def _sequences(job: Job, drafts: list[Draft]) -> Tensor:
     """The drafts after their prompts, padded on the right."""
     length, pad = max(len(draft.tokens) for draft in drafts), int(job.config._pad_token_tensor or 0)
-    tokens = job.prompts.new_tensor(
-        [draft.tokens + (pad,) * (length - len(draft.tokens)) for draft in drafts]
-    )
+    tokens = job.prompts.new_tensor([draft.tokens + (pad,) * (length - len(draft.tokens)) for draft in drafts])
     return torch.cat([job.prompts.repeat_interleave(len(drafts) // len(job.prompts), dim=0), tokens], dim=1)

@@ -12,9 +12,7 @@ def find_code(wanted: str, codes: Collection[str]) -> str:
     matches = []
     if (language := _parse(wanted)) is not None:
         full = language.maximize()
-        options = {
-            code: other for code in codes if (other := _parse(code)) and other.language == full.language
-        }
+        options = {code: other for code in codes if (other := _parse(code)) and other.language == full.language}
         matches = [code for code, other in options.items() if other.maximize().script == full.script]
         if not matches and not (language.script or language.territory):
             matches = list(options)
@@ -24,9 +22,7 @@ def find_code(wanted: str, codes: Collection[str]) -> str:
     if len(matches) == 1:
         return matches[0]
     problem = "has several codes for" if matches else "does not know"
-    raise ValueError(
-        f"the model {problem} the language {wanted!r}. Choose from: {', '.join(sorted(matches or codes))}"
-    )
+    raise ValueError(f"the model {problem} the language {wanted!r}. Choose from: {', '.join(sorted(matches or codes))}")
 
 
 def english_name(wanted: str) -> str:

@@ -17,9 +17,7 @@ class Limits:
         config = model.config.get_text_config(decoder=True)
         width, vocabulary = getattr(config, "hidden_size", 1024), getattr(config, "vocab_size", 1 << 16)
         heads = getattr(config, "num_attention_heads", None)
-        if isinstance(heads, int) and isinstance(
-            key_heads := getattr(config, "num_key_value_heads", None), int
-        ):
+        if isinstance(heads, int) and isinstance(key_heads := getattr(config, "num_key_value_heads", None), int):
             width = width * key_heads // heads
         self.token_bytes = 2 * getattr(config, "num_hidden_layers", 24) * width * 4
         if model.device.type == "cuda":

@@ -27,9 +27,7 @@ class MBRGenerationMixin(GenerationMixin):
     ) -> Any:
         """MBR decoding with `mbr_config` and `tokenizer`; the model's usual `generate` without a config."""
         if mbr_config is None:
-            return super().generate(
-                *args, **kwargs, **({} if tokenizer is None else {"tokenizer": tokenizer})
-            )
+            return super().generate(*args, **kwargs, **({} if tokenizer is None else {"tokenizer": tokenizer}))
         generator = _Remembering(tokenizer, mbr_config)
         if (kwargs.get("num_return_sequences") or 1) > 1:
             kwargs.setdefault("do_sample", True)  # or Whisper's own `generate` refuses

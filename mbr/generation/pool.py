@@ -1,6 +1,7 @@
 """Drawing every input's pool, in waves that fit in memory, by the fastest route that the model allows."""
 
 import numpy as np
+import torch
 
 from mbr.generation.attention import Unsupported
 from mbr.generation.job import Draft, Plan
@@ -14,11 +15,18 @@ from mbr.onednn import accelerate
 from mbr.shadow import can_shadow, shadow
 
 
-def draw_pools(rules: Rules, plan: Plan, max_rows: int | None, spares: Spares) -> list[list[Draft]]:
-    """For each input, the beam search's output if the plan has one, then each path's."""
+def shares_rows(rules: Rules) -> bool:
+    return rules.shareable and Rows.suits(rules.job)
+
+
+@torch.inference_mode()
+def draw_pools(
+    rules: Rules, plan: Plan, max_rows: int | None, spares: Spares, only: list[int] | None = None
+) -> list[list[Draft]]:
+    """For each input, the beam search's output if any, then each path's. `only` needs shared rows."""
     job = rules.job
-    limits = Limits(job, max_rows, plan.beams)
-    if not (rules.shareable and Rows.suits(job)):
+    limits, wanted = Limits(job, max_rows, plan.beams), np.array(only or range(len(job.prompts)))
+    if not shares_rows(rules):
         return sample_with_stock(rules, plan, limits)
 
     model, shadowed = job.model, can_shadow(job.model)
@@ -27,8 +35,8 @@ def draw_pools(rules: Rules, plan: Plan, max_rows: int | None, spares: Spares) -
         accelerate(model, head=model.get_output_embeddings())
     tree = shadowed and TreeRows.suits(job)
 
-    pools: list[list[Draft]] = [[] for _ in job.prompts]
-    waiting = np.argsort(-job.lengths, kind="stable")
+    pools: dict[int, list[Draft]] = {index: [] for index in wanted}
+    waiting = wanted[np.argsort(-job.lengths[wanted], kind="stable")]
     width, done = len(plan.kinds) + plan.beams, 0  # `done` counts the paths of the first input waiting
     while len(waiting):
         room = limits.paths(waiting[0], width, tree)
@@ -36,9 +44,7 @@ def draw_pools(rules: Rules, plan: Plan, max_rows: int | None, spares: Spares) -
         part = plan.part(done, done + _even_share(len(plan.kinds) - done, room - (0 if done else plan.beams)))
         try:
             drafts = Sampler(rules, part, inputs).run(
-                TreeRows(job, shadow(model), inputs, limits.rows, spares)
-                if tree
-                else Rows(job, model, inputs)
+                TreeRows(job, shadow(model), inputs, limits.rows, spares) if tree else Rows(job, model, inputs)
             )
         except Unsupported:
             tree = False
@@ -51,7 +57,7 @@ def draw_pools(rules: Rules, plan: Plan, max_rows: int | None, spares: Spares) -
             pools[index] += more
         done = (done + len(part.kinds)) % len(plan.kinds)
         waiting = waiting if done else waiting[len(inputs) :]
-    return pools
+    return list(pools.values())
 
 
 def _even_share(total: int, most: int) -> int:

@@ -28,9 +28,7 @@ class Prompter:
         self.settings: dict[str, Any] = {}
         self.adds_special_tokens = True
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self.special = re.compile(
-            "|".join(map(re.escape, {*special, *tokenizer.all_special_tokens})) or "(?!)"
-        )
+        self.special = re.compile("|".join(map(re.escape, {*special, *tokenizer.all_special_tokens})) or "(?!)")
         if model.config.is_encoder_decoder:
             self._force_languages()
             self.template = self._prefix(model) + SOURCE if prompt is None else prompt
@@ -50,14 +48,8 @@ class Prompter:
                 pieces[-1:] = [pieces[-1] + parts[0], *parts[1:]]
             pieces[-1] += fixed
         if len(pieces) == 1:
-            return self.tokenizer.encode(
-                pieces[0], add_special_tokens=self.adds_special_tokens, verbose=False
-            )
-        ids = [
-            i
-            for piece in pieces
-            for i in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)
-        ]
+            return self.tokenizer.encode(pieces[0], add_special_tokens=self.adds_special_tokens, verbose=False)
+        ids = [i for piece in pieces for i in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)]
         if not self.adds_special_tokens:
             return ids
         frame, inner = self.tokenizer.encode("a"), self.tokenizer.encode("a", add_special_tokens=False)
@@ -73,9 +65,7 @@ class Prompter:
             self.tokenizer = deepcopy(self.tokenizer)
             self.tokenizer.src_lang = source
             starts_with_language = type(self.tokenizer) is MBartTokenizer
-            self.settings["decoder_start_token_id" if starts_with_language else "forced_bos_token_id"] = (
-                codes[target]
-            )
+            self.settings["decoder_start_token_id" if starts_with_language else "forced_bos_token_id"] = codes[target]
 
     def _prefix(self, model: PreTrainedModel) -> str:
         if self.multilingual:
@@ -96,16 +86,12 @@ class Prompter:
                 if all(map(same_language, known, wanted)):
                     return prefix
             pairs = ", ".join(map(" to ".join, prefixes))
-            raise ValueError(
-                f"the model translates {pairs}, not {' to '.join(wanted)}. Give a prompt to try anyway"
-            )
+            raise ValueError(f"the model translates {pairs}, not {' to '.join(wanted)}. Give a prompt to try anyway")
         if self.source_lang is None and self.target_lang is None:
             return ""
         if "t5" in model.config.model_type:
             return f"translate {self._name('source')} to {self._name('target')}: "
-        raise ValueError(
-            "this model has no known way to be told a language: leave them out, or give a prompt"
-        )
+        raise ValueError("this model has no known way to be told a language: leave them out, or give a prompt")
 
     def _marian_prefix(self) -> str:
         if tags := [tag[2:-2] for tag in getattr(self.tokenizer, "supported_language_codes", [])]:
@@ -125,10 +111,7 @@ class Prompter:
             request = f"Translate the following text{origin} into {self._name('target')}."
             prompt = f"{request} Reply with the translation only.\n\n{SOURCE}"
         return self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": prompt}],
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
+            [{"role": "user", "content": prompt}], tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
 
     def _tokens(self, pattern: str, everywhere: bool = False) -> dict[str, int]:

@@ -19,13 +19,7 @@ from mbr.generation.limits import out_of_memory
 from mbr.generation.tree import Spares, Tree
 
 # Model arguments that have one row for each input, and those that are the same for all rows.
-_PER_INPUT = (
-    "attention_mask",
-    "decoder_attention_mask",
-    "position_ids",
-    "decoder_position_ids",
-    "token_type_ids",
-)
+_PER_INPUT = ("attention_mask", "decoder_attention_mask", "position_ids", "decoder_position_ids", "token_type_ids")
 _SHARED = ("use_cache", "logits_to_keep")
 
 
@@ -47,11 +41,7 @@ class Rows:
     @staticmethod
     def suits(job: Job) -> bool:
         model = job.model
-        if (
-            not new_cache(model)[0]
-            or hasattr(model, "_reorder_cache")
-            or job.call.asked.get("use_cache") is False
-        ):
+        if not new_cache(model)[0] or hasattr(model, "_reorder_cache") or job.call.asked.get("use_cache") is False:
             return False
         if hasattr(model.base_model, "_setup_cache"):
             return False  # its layers hold state of their own
@@ -82,9 +72,7 @@ class Rows:
             inputs, encoded = self.inputs[rows], self.encoded
             if encoded is not None:
                 # The cache has the cross-attention keys by now, so only the shape matters.
-                encoded = type(encoded)(
-                    last_hidden_state=encoded.last_hidden_state[:1].expand(len(inputs), -1, -1)
-                )
+                encoded = type(encoded)(last_hidden_state=encoded.last_hidden_state[:1].expand(len(inputs), -1, -1))
             yield self._forward(ids[rows], inputs, encoded, next_sequence_length=1)
 
     def finish(self) -> None:
@@ -119,9 +107,7 @@ class Rows:
 class TreeRows(Rows):
     """Through a `Tree`, which copies nothing when rows split, and lets a step run in chunks."""
 
-    def __init__(
-        self, job: Job, model: PreTrainedModel, inputs: NDArray, max_rows: int, spares: Spares
-    ) -> None:
+    def __init__(self, job: Job, model: PreTrainedModel, inputs: NDArray, max_rows: int, spares: Spares) -> None:
         super().__init__(job, model, inputs)
         self.max_rows, self.spares = max_rows, spares
         self.tree: Tree | None = None

@@ -78,10 +78,7 @@ class Rules:
 
     def _for_rows(self, processor: hf.LogitsProcessor, inputs: NDArray) -> hf.LogitsProcessor:
         if type(processor) is hf.PrefixConstrainedLogitsProcessor:
-            allowed, batch_ids = (
-                processor._prefix_allowed_tokens_fn,
-                (inputs * self.job.call.repeats).tolist(),
-            )
+            allowed, batch_ids = (processor._prefix_allowed_tokens_fn, (inputs * self.job.call.repeats).tolist())
             return hf.PrefixConstrainedLogitsProcessor(lambda row, ids: allowed(batch_ids[row], ids), 1)
         if type(processor) in _SHAREABLE:
             for name in ("prompt_ignore_length", "encoder_input_ids"):

@@ -39,10 +39,7 @@ class Sampler:
         # For each path still running.
         self.paths = np.arange(len(inputs) * len(plan.kinds))
         self.rows, slots = np.divmod(self.paths, len(plan.kinds))
-        self.kinds, self.streams = (
-            plan.kinds[slots],
-            split(rules.job.keys[inputs][self.rows], plan.streams[slots]),
-        )
+        self.kinds, self.streams = (plan.kinds[slots], split(rules.job.keys[inputs][self.rows], plan.streams[slots]))
         self.beams = Beams(rules, inputs, plan.beams)
         self.drafts: dict[int, Draft] = {}
         self.searched: dict[int, Draft] = {}
@@ -57,8 +54,7 @@ class Sampler:
         if self.plan.beams and len(self.searched) < len(self.first_inputs):
             raise ValueError("the constraints leave the beam search no output")
         return [
-            ([self.searched[index]] if self.plan.beams else [])
-            + [self.drafts[n * width + i] for i in range(width)]
+            ([self.searched[index]] if self.plan.beams else []) + [self.drafts[n * width + i] for i in range(width)]
             for n, index in enumerate(self.first_inputs.tolist())
         ]
 
@@ -82,9 +78,7 @@ class Sampler:
                     tokens[paths], gains[paths] = chosen.cpu().numpy(), logprobs[rows, chosen].cpu().numpy()
             if len(mine := beam_rows[(start <= beam_rows) & (beam_rows < stop)]):
                 own = logprobs.index_select(0, torch.as_tensor(mine - start, device=logprobs.device))
-                values, best = top(
-                    self.rules.constrain(self.ids[mine], own, self.inputs[mine]), self.beams.choices
-                )
+                values, best = top(self.rules.constrain(self.ids[mine], own, self.inputs[mine]), self.beams.choices)
                 options.append([x.cpu().numpy() for x in (values, best, own.gather(1, best))])
         edges = Edges(self.rows, tokens, gains)
         if not options:
@@ -107,9 +101,7 @@ class Sampler:
 
     def _grow(self, edges: Edges, step: int) -> NDArray:
         """Record what ends, and make one row of each distinct edge that goes on. Returns their parents."""
-        keys, first, child = np.unique(
-            edges.rows << 32 | edges.tokens, return_index=True, return_inverse=True
-        )
+        keys, first, child = np.unique(edges.rows << 32 | edges.tokens, return_index=True, return_inverse=True)
         parents = keys >> 32
         tokens = torch.as_tensor(edges.tokens[first], device=self.ids.device)
         ids = torch.cat([self.ids[parents], tokens[:, None]], dim=1)

@@ -31,9 +31,7 @@ def sample_with_stock(rules: Rules, plan: Plan, limits: Limits) -> list[list[Dra
     chunks, done = [], 0
     if plan.beams:
         # Beam search does not report the model's own log-probabilities, so its output is replayed.
-        found = _generate(
-            rules, partial(_search, job), num_beams=plan.beams, do_sample=False, num_return_sequences=1
-        )
+        found = _generate(rules, partial(_search, job), num_beams=plan.beams, do_sample=False, num_return_sequences=1)
         chunks.append(_follow(rules, plan.part(0, 1), found[:, job.prompts.shape[1] :]))
     while done < len(plan.kinds):
         room = max(limits.paths(int(job.lengths.argmax()), 1, tree=False) // batch, 1)
@@ -44,9 +42,7 @@ def sample_with_stock(rules: Rules, plan: Plan, limits: Limits) -> list[list[Dra
         except RuntimeError as error:
             if not (out_of_memory(error) and len(part.kinds) > 1 and limits.shrink(batch * len(part.kinds))):
                 raise
-    return [
-        [draft for chunk in chunks for draft in chunk[index]] for index in range(0, batch, job.call.repeats)
-    ]
+    return [[draft for chunk in chunks for draft in chunk[index]] for index in range(0, batch, job.call.repeats)]
 
 
 class _Follower:
@@ -88,9 +84,7 @@ def _follow(rules: Rules, plan: Plan, forced: Tensor | None = None) -> list[list
     def decode(fresh: Rules, ids: Tensor, config: hf.GenerationConfig, kwargs: dict) -> list[list[Draft]]:
         follower, width = _Follower(fresh, plan, len(ids), forced), len(plan.kinds)
         config.do_sample = False  # the follower has drawn the token
-        fresh.job.model._sample(
-            ids, follower.choose, hf.StoppingCriteriaList([follower.stop]), config, **kwargs
-        )
+        fresh.job.model._sample(ids, follower.choose, hf.StoppingCriteriaList([follower.stop]), config, **kwargs)
         return [[follower.drafts[start + i] for i in range(width)] for start in range(0, len(ids), width)]
 
     return _generate(rules, decode, num_beams=1, do_sample=True, num_return_sequences=len(plan.kinds))
@@ -100,9 +94,7 @@ def _search(job: Job, rules: Rules, ids: Tensor, config: hf.GenerationConfig, kw
     def stop(ids: Tensor, scores: Any) -> Tensor:
         return torch.as_tensor(rules.stops(ids, _inputs(job, len(ids)))[0], device=ids.device)
 
-    processors = hf.LogitsProcessorList(
-        [lambda ids, scores: rules.constrain(ids, scores, _inputs(job, len(ids)))]
-    )
+    processors = hf.LogitsProcessorList([lambda ids, scores: rules.constrain(ids, scores, _inputs(job, len(ids)))])
     processors += rules.watermarks
     return job.model._beam_search(ids, processors, hf.StoppingCriteriaList([stop]), config, **kwargs)
 
@@ -120,21 +112,12 @@ def _generate(rules: Rules, decode: Any, **settings: Any) -> Any:
     vars(config).update(settings, return_dict_in_generate=False)
     # Each chunk starts from the processors and criteria as they were passed, since they may keep state.
     try:
-        own, criteria = deepcopy(
-            (arguments.pop("logits_processor", None), rules.criteria), {id(job.model): job.model}
-        )
+        own, criteria = deepcopy((arguments.pop("logits_processor", None), rules.criteria), {id(job.model): job.model})
     except TypeError as error:
-        raise ValueError(
-            f"MBR needs copies of the logits processors and stopping criteria: {error}"
-        ) from error
+        raise ValueError(f"MBR needs copies of the logits processors and stopping criteria: {error}") from error
 
     def loop(
-        model: Any,
-        ids: Tensor,
-        logits_processor: list,
-        stopping_criteria: list,
-        generation_config: Any,
-        **kwargs: Any,
+        model: Any, ids: Tensor, logits_processor: list, stopping_criteria: list, generation_config: Any, **kwargs: Any
     ) -> Any:
         fresh = Rules(job, logits_processor, stopping_criteria, own)
         fresh.criteria = criteria

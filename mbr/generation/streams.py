@@ -16,9 +16,7 @@ def input_key(seed: int | None, *contents: Tensor) -> int:
         return int(torch.randint(1 << 62, (), device="cpu"))
     digest = hashlib.blake2b(f"{seed};".encode(), digest_size=8)
     for tensor in contents:
-        digest.update(
-            (tensor.float() if tensor.is_floating_point() else tensor.long()).cpu().numpy().tobytes()
-        )
+        digest.update((tensor.float() if tensor.is_floating_point() else tensor.long()).cpu().numpy().tobytes())
     return int.from_bytes(digest.digest(), "little")
 
 

@@ -15,9 +15,10 @@ from mbr.generation.generator import CutOffWarning, MBRGenerator
 from mbr.generation.job import max_positions
 from mbr.generation.limits import out_of_memory
 from mbr.generation.mixin import own_length_budget
+from mbr.generation.output import Pool, Samples
 from mbr.generation.prompts import Prompter
 from mbr.loading import find_device, find_dtype, load_generator
-from mbr.metrics.base import as_texts
+from mbr.metrics.encoded import as_texts
 from mbr.onednn import accelerate
 from mbr.selection import Selection
 from mbr.shadow import can_shadow, shadow
@@ -30,11 +31,10 @@ _MAX_CHARACTERS = 1_000_000
 
 @dataclass(frozen=True)
 class Translation:
-    """The winner and how it was chosen. A blank source has an empty text and pool, and no selection."""
+    """The winner and how it was chosen. A blank source has one empty candidate, and no selection."""
 
     text: str
-    candidates: list[str]
-    logprobs: list[float]
+    pool: Pool
     selection: Selection | None
     cut_off: bool
 
@@ -66,17 +66,13 @@ class Translator:
         if isinstance(model, str | os.PathLike):
             self.model = load_generator(model, device, dtype)
             tokenizer = tokenizer or AutoTokenizer.from_pretrained(model, trust_remote_code=False)
-        elif (device and find_device(device).type != model.device.type) or (
-            dtype and find_dtype(dtype) != model.dtype
-        ):
+        elif (device and find_device(device).type != model.device.type) or (dtype and find_dtype(dtype) != model.dtype):
             raise ValueError("device and dtype apply to a model loaded by name: move a loaded one yourself")
         else:
             self.model = model
         self.generator = MBRGenerator(tokenizer, config)
         self.prompter = Prompter(self.model, self.generator.tokenizer, source_lang, target_lang, prompt)
-        self.settings = self.prompter.settings | (
-            {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
-        )
+        self.settings = self.prompter.settings | ({"max_new_tokens": max_new_tokens} if max_new_tokens else {})
 
         positions = max_positions(self.model)
         if positions and max_new_tokens and max_new_tokens >= positions:
@@ -88,9 +84,7 @@ class Translator:
     def __call__(self, texts: Iterable[str]) -> list[str]:
         """One translation for each text."""
         translations = self.translate(texts)
-        if "max_new_tokens" not in self.settings and (
-            cut := [i for i, t in enumerate(translations) if t.cut_off]
-        ):
+        if "max_new_tokens" not in self.settings and (cut := [i for i, t in enumerate(translations) if t.cut_off]):
             warnings.warn(f"the length budget cut off texts {cut}: set max_new_tokens", CutOffWarning, 2)
         return [translation.text for translation in translations]
 
@@ -100,13 +94,11 @@ class Translator:
         """Each text's translation with its pool. `progress` is told how many more are done."""
         texts = [text.strip() for text in as_texts("texts", texts)]
         ids = {i: self._encode(i, text) for i, text in enumerate(texts) if text}
-        results = [Translation("", [], [], None, False) for _ in texts]
+        results = [Translation("", Pool(Samples([""], [0.0], [0], [False])), None, False) for _ in texts]
         report = progress or (lambda count: None)
         report(len(texts) - len(ids))
         for batch in self._batches(ids):
-            for i, translation in zip(
-                batch, self._generate([texts[i] for i in batch], [ids[i] for i in batch], top)
-            ):
+            for i, translation in zip(batch, self._generate([texts[i] for i in batch], [ids[i] for i in batch], top)):
                 results[i] = translation
             report(len(batch))
         return results
@@ -116,9 +108,7 @@ class Translator:
             raise TooLongError(index, f"has {len(text)} characters; the limit is {_MAX_CHARACTERS}")
         ids = self.prompter.encode(text)
         if len(ids) > self.max_tokens:
-            raise TooLongError(
-                index, f"has {len(ids)} tokens with its prompt; the model's limit is {self.max_tokens}"
-            )
+            raise TooLongError(index, f"has {len(ids)} tokens with its prompt; the model's limit is {self.max_tokens}")
         return ids
 
     def _batches(self, ids: dict[int, list[int]]) -> Iterator[list[int]]:
@@ -160,12 +150,7 @@ class Translator:
             if len(ids) == 1 or not out_of_memory(error):
                 raise
         else:
-            fields = zip(output.candidates, output.logprobs, output.selections, output.cut_off)
-            return [
-                Translation(best.text.strip(), pool, logprobs, best, cut)
-                for pool, logprobs, best, cut in fields
-            ]
+            fields = zip(output.pools, output.selections, output.cut_off)
+            return [Translation(best.text.strip(), pool, best, cut_off) for pool, best, cut_off in fields]
         half = len(ids) // 2
-        return self._generate(sources[:half], ids[:half], top) + self._generate(
-            sources[half:], ids[half:], top
-        )
+        return self._generate(sources[:half], ids[:half], top) + self._generate(sources[half:], ids[half:], top)

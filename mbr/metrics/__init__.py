@@ -1,34 +1,76 @@
 """Texts in, numbers out."""
 
 from collections.abc import Callable
+from functools import lru_cache
+from importlib.metadata import entry_points
+from pathlib import Path
 from pkgutil import resolve_name
 
-from mbr.metrics.base import Metric
-from mbr.metrics.function import Function
-from mbr.spec import build, check_choice, parse
+from mbr.metrics.base import BlockMetric, Metric
+from mbr.metrics.combined import Symmetric
+from mbr.metrics.plugins import adopt, read_plugin
+from mbr.spec import build, check_choice, convert, parse
+
+__all__ = ["METRICS", "BlockMetric", "Metric", "MetricSpec", "check_metric", "load_metric"]
 
 MetricSpec = str | Metric | Callable[..., float]
 
+ENTRY_POINTS = "mbr.metrics"
 # Name -> where the class lives, and the options that the name implies. Modules load on use.
 METRICS: dict[str, tuple[str, dict[str, str]]] = {
     "chrf": ("chrf:ChrF", {}),
     "chrf++": ("chrf:ChrF", {"word_order": "2"}),
+    "bleu": ("bleu:BLEU", {}),
+    "rouge1": ("rouge:RougeN", {"n": "1"}),
+    "rouge2": ("rouge:RougeN", {"n": "2"}),
+    "rougeL": ("rouge:RougeL", {}),
+    "unigram": ("rouge:Unigram", {}),
+    "bigram": ("rouge:Bigram", {}),
+    "skipbigram": ("rouge:SkipBigram", {}),
+    "wer": ("edits:WER", {}),
+    "cer": ("edits:CER", {}),
+    "ter": ("ter:TER", {}),
+    "exact": ("vote:Exact", {}),
+    "comet": ("neural.comet:load_comet", {}),
+    "bertscore": ("neural.bertscore:BERTScore", {}),
+    "metricx": ("neural.metricx:MetricX", {}),
+    "bleurt": ("neural.bleurt:BLEURT", {}),
+    "sum": ("combined:load_sum", {}),
+    "evaluate": ("evaluate:Evaluate", {}),
 }
 
 
-def load_metric(spec: MetricSpec) -> Metric:
-    """A metric from a spec such as `chrf:beta=1`, an instance, or `f(hypothesis, reference)`."""
-    if isinstance(spec, Metric):
-        return spec
-    if callable(spec):
-        return Function(spec)
-    name, options = parse(spec)
-    check_choice("metric", name, METRICS)
-    home, implied = METRICS[name]
-    return build(name, resolve_name(f"mbr.metrics.{home}"), implied | options)
+def load_metric(spec: MetricSpec | Path) -> Metric:
+    """A metric from a spec such as `bleu:tokenize=zh` or `mine.py`, an instance, or a function.
+
+    The last few specs keep their metrics, so that a model or tokenizer loads once.
+    """
+    if not isinstance(spec, str | Path):
+        return spec if isinstance(spec, Metric) else adopt("the metric", spec, {})
+    check_metric(spec := str(spec))
+    name = parse(spec)[0]
+    return _load(spec, Path(name).read_bytes() if name.endswith(".py") else None)
 
 
 def check_metric(spec: MetricSpec) -> None:
     """Refuse an unknown name without loading the metric."""
-    if isinstance(spec, str):
-        check_choice("metric", parse(spec)[0], METRICS)
+    if not isinstance(spec, str) or (name := parse(spec)[0]) in METRICS:
+        return
+    if not name.endswith(".py"):
+        check_choice("metric", name, [*METRICS, *sorted(entry_points(group=ENTRY_POINTS).names)])
+    elif not Path(name).is_file():
+        raise ValueError(f"there is no plug-in file {name}")
+
+
+@lru_cache(maxsize=8)
+def _load(spec: str, code: bytes | None) -> Metric:
+    """`code` is only part of the cache's key, so that an edited plug-in loads anew."""
+    name, options = parse(spec)
+    symmetric = convert("symmetric", options.pop("symmetric", "false"), bool)
+    if name in METRICS:
+        home, implied = METRICS[name]
+        metric = build(name, resolve_name(f"mbr.metrics.{home}"), implied | options)
+    else:
+        plugin = entry_points(group=ENTRY_POINTS)[name].load() if code is None else read_plugin(Path(name))
+        metric = adopt(name, plugin, options)
+    return Symmetric(metric) if symmetric else metric

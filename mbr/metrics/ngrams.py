@@ -43,6 +43,14 @@ def ngrams(symbols: Sequences, orders: int) -> Iterator[Sequences]:
         yield grams
 
 
+def skip_bigrams(symbols: Sequences, distance: int) -> Sequences:
+    """Ordered pairs of symbols at most `distance` apart."""
+    lengths = np.diff(symbols.starts)
+    reach = np.clip(lengths - 1, 0, distance)
+    starts = np.r_[0, np.cumsum(reach * lengths - reach * (reach + 1) // 2)]
+    return _sequences(_pairs(symbols.ids, symbols.starts, distance, starts[-1]), starts)
+
+
 def _starts(texts: Sequence[Sequence[str]]) -> Indexes:
     return np.fromiter(accumulate(map(len, texts), initial=0), dtype=np.int64)
 
@@ -70,6 +78,17 @@ def _extend(
             out[i] = np.int64(shorter[i]) << 32 | following[i]
         starts[text + 1] = starts[text] + len(following)
     return keys[: starts[-1]], starts
+
+
+@kernel
+def _pairs(symbols: NDArray, starts: Indexes, distance: int, total: int) -> Indexes:
+    keys, end = np.empty(total, np.int64), 0
+    for text in range(len(starts) - 1):
+        for i in range(starts[text], starts[text + 1]):
+            for following in symbols[i + 1 : min(i + 1 + distance, starts[text + 1])]:
+                keys[end] = np.int64(symbols[i]) << 32 | following
+                end += 1
+    return keys
 
 
 @kernel

@@ -6,7 +6,7 @@ binary feature, the matches of two texts are the popcount of the AND of their bi
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,22 @@ from mbr.metrics.jit import kernel, popcount
 from mbr.metrics.ngrams import Sequences
 
 
-class Overlap(NamedTuple):
-    bit_rows: list[tuple[Indexes, NDArray, NDArray, int]]  # per order, as `_pack` returns them
-    totals: Indexes  # [order, text]: number of n-grams
+class Overlap:
+    """The n-grams of a pool, for each order."""
+
+    def __init__(self, orders: Iterable[Sequences]) -> None:
+        self.orders = list(orders)
+        self.totals = np.diff(np.array([grams.starts for grams in self.orders]))  # [order, text]
+
+    @cached_property
+    def bit_rows(self) -> list[tuple[Indexes, NDArray, NDArray, int]]:
+        return [_pack(*grams) for grams in self.orders]
 
 
 class NgramMetric(BlockMetric):
     """A metric that is a formula over n-gram counts."""
+
+    aggregation = "approximate"
 
     @abstractmethod
     def orders(self, texts: Sequence[str]) -> Iterable[Sequences]:
@@ -33,15 +42,36 @@ class NgramMetric(BlockMetric):
         """Scores [row, column] from matches [order, row, column] and totals [order, row or column]."""
 
     def encode(self, texts: Sequence[str], source: str | None = None) -> Overlap:
-        packed = [(_pack(*grams), grams.starts) for grams in self.orders(texts)]
-        return Overlap([bit_rows for bit_rows, _ in packed], np.diff(np.array([s for _, s in packed])))
+        return Overlap(self.orders(texts))
 
     def block(self, encoded: Overlap, rows: Indexes, columns: Indexes) -> Scores:
         matches = np.empty((len(encoded.totals), len(rows), len(columns)), dtype=np.int32)
         for bit_rows, totals, out in zip(encoded.bit_rows, encoded.totals, matches):
             _match(*bit_rows, totals, rows, columns, out)
-        totals = encoded.totals.astype(np.float64)
-        return self.formula(matches, totals.take(rows, axis=1), totals.take(columns, axis=1))
+        return self.formula(matches, *(encoded.totals.take(ids, axis=1).astype(float) for ids in (rows, columns)))
+
+    def aggregate(self, encoded: Overlap, rows: Indexes, columns: Indexes, weights: Scores) -> Scores:
+        """Against the references' mean counts (Vamvas & Sennrich 2024)."""
+        matches = np.array([_match_mean(*grams, rows, columns, weights) for grams in encoded.orders])
+        mean = (encoded.totals[:, columns] * weights).sum(axis=1, keepdims=True)
+        return self.formula(matches[:, :, None], encoded.totals.take(rows, axis=1).astype(float), mean)[:, 0]
+
+
+@kernel
+def _match_mean(ids: NDArray, starts: Indexes, size: int, rows: Indexes, columns: Indexes, weights: Scores) -> Scores:
+    mean, used, matches = np.zeros(size), np.zeros(size), np.zeros(len(rows))
+    for column, weight in zip(columns, weights):
+        for gram in ids[starts[column] : starts[column + 1]]:
+            mean[gram] += weight
+    for i, row in enumerate(rows):
+        grams, total = ids[starts[row] : starts[row + 1]], 0.0
+        for gram in grams:
+            total += min(max(mean[gram] - used[gram], 0.0), 1.0)
+            used[gram] += 1
+        for gram in grams:
+            used[gram] = 0
+        matches[i] = total
+    return matches
 
 
 @kernel

@@ -1,8 +1,11 @@
-"""How much each distinct reference counts. Results are indexed by text id and sum to 1."""
+"""How much each reference counts."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mbr.metrics.base import Indexes, Scores
 
@@ -10,22 +13,61 @@ from mbr.metrics.base import Indexes, Scores
 _SAME_SEQUENCE = 1e-2
 
 
-def count_weights(ids: Indexes) -> Scores:
-    return np.bincount(ids) / len(ids)
+@dataclass
+class Weighting:
+    """The options that every strategy has.
 
-
-def model_weights(ids: Indexes, logprobs: Sequence[float]) -> Scores:
-    """Each text's probability under the model (Jinnai et al. 2024).
-
-    A repeated sample counts once. Different token sequences that spell one text add up.
+    `model` weighs each distinct text by its probability, and `normalized` by that of its mean token
+    (Jinnai et al. 2024). `systems` splits the references into that many equal runs, one for each weight.
     """
-    values = np.asarray(logprobs, dtype=np.float64)
-    if values.shape != ids.shape:
-        raise ValueError(f"got {values.size} logprobs for {len(ids)} references")
-    if not np.isfinite(values.max()):
-        raise ValueError("logprobs must hold a finite number, and neither NaN nor +inf")
-    order = np.lexsort((values, ids))
-    ids, values = ids[order], np.maximum(values[order] - values.max(), -1e4)
-    new = np.r_[True, (np.diff(ids) != 0) | (np.diff(values) > _SAME_SEQUENCE)]
-    weights = np.bincount(ids[new], np.exp(values[new]))
-    return weights / weights.sum()
+
+    _: KW_ONLY
+    weights: Literal["count", "model", "normalized"] | None = None
+    temperature: float = 1.0
+    systems: list[float] | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.temperature < np.inf:
+            raise ValueError(f"the temperature of the weights must be above 0, not {self.temperature}")
+        if self.temperature != 1 and not self.reads_logprobs:
+            raise ValueError("the temperature option goes with weights=model or weights=normalized")
+        if self.systems and not (min(self.systems) >= 0 and 0 < sum(self.systems) < np.inf):
+            raise ValueError("system weights must be at least 0, and not all 0")
+
+    @property
+    def reads_logprobs(self) -> bool:
+        return self.weights in ("model", "normalized")
+
+    def weigh(self, ids: Indexes, logprobs: Sequence[float] | None, lengths: Sequence[int] | None) -> Scores:
+        """A weight for each reference, given their text ids."""
+        shares = np.ones(len(ids))
+        if self.systems:
+            if len(ids) % len(self.systems):
+                raise ValueError(f"{len(ids)} references cannot come from {len(self.systems)} systems")
+            shares = np.repeat(self.systems, len(ids) // len(self.systems)).astype(float)
+        if self.reads_logprobs or (self.weights is None and logprobs is not None):
+            values = self.log_weights(ids, logprobs, lengths, shares > 0) / self.temperature
+            shares = shares * np.exp(values - values.max())
+        return shares
+
+    def log_weights(
+        self, ids: Indexes, logprobs: Sequence[float] | None, lengths: Sequence[int] | None, used: NDArray
+    ) -> Scores:
+        """A repeated sample counts once. Different token sequences that spell one text add up."""
+        values = np.where(used, _numbers("logprobs", logprobs, len(ids)), -np.inf)
+        if not np.isfinite(values.max()):
+            raise ValueError("logprobs must hold a finite number, and neither NaN nor +inf")
+        order = np.lexsort((values, ids))
+        repeats = (np.diff(ids[order]) == 0) & (np.diff(np.maximum(values[order], -1e300)) <= _SAME_SEQUENCE)
+        values[order[1:][repeats]] = -np.inf
+        if self.weights == "normalized":
+            values /= np.maximum(_numbers("lengths", lengths, len(ids)), 1)
+        return values
+
+
+def _numbers(name: str, values: Sequence[float] | None, count: int) -> Scores:
+    if values is None:
+        raise ValueError(f"model-based weights need {name}, one for each reference")
+    if (array := np.asarray(values, dtype=np.float64)).shape != (count,):
+        raise ValueError(f"got {array.size} {name} for {count} references")
+    return array

@@ -9,10 +9,7 @@ from command import error_of, mbr
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """Whatever it reads, this model writes `Größe 猫`."""
-    folder, model = (
-        tmp_path_factory.mktemp("model"),
-        tiny.model("bart", vocab_size=5, max_position_embeddings=16),
-    )
+    folder, model = (tmp_path_factory.mktemp("model"), tiny.model("bart", vocab_size=5, max_position_embeddings=16))
     torch.nn.init.zeros_(model.lm_head.weight)
     model.generation_config.sequence_bias = [[[3], 30.0], [[3, 1], 60.0]]
     model.save_pretrained(folder)
@@ -49,14 +46,12 @@ def test_output_is_utf8_in_any_locale(model, tmp_path):
 
 def test_jsonl_and_a_cut_off_line(model):
     result = mbr("translate", "-m", model, "--format", "jsonl", "--max-new-tokens", 1, "-q", stdin=b"x\n")
-    assert json.loads(result.stdout).items() >= {"text": "Größe 猫", "index": 0, "cut_off": True}.items()
+    assert json.loads(result.stdout).items() >= {"text": "Größe 猫", "index": 0, "cut_off": list(range(34))}.items()
     assert b"line 1 was cut off" in result.stderr
 
 
 def test_a_line_too_long_for_the_model(model):
-    assert "line 2 has 40 tokens" in error_of(
-        mbr("translate", "-m", model, stdin=b"x\n" + b"x " * 40 + b"\nx\n")
-    )
+    assert "line 2 has 40 tokens" in error_of(mbr("translate", "-m", model, stdin=b"x\n" + b"x " * 40 + b"\nx\n"))
 
 
 @pytest.mark.parametrize(
@@ -82,3 +77,14 @@ def test_a_mistake_is_one_line_and_loses_nothing(arguments, message, tmp_path, m
     assert message in error_of(mbr("translate", "-m", "./no-model", "-o", "out", *arguments))
     assert (tmp_path / "out").read_bytes() == b"kept\n"
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_sample_then_select_equals_translate(folder):
+    tiny.model("t5").save_pretrained("model")
+    tiny.tokenizer().save_pretrained("model")
+    folder({"in": "w3 w4\n\nw5\n", "config.yaml": "num_samples: 5\nseed: 3\nmetric: ter\n"})
+    common = ["in", "-m", "model", "--config", "config.yaml", "-n", 6, "--max-new-tokens", 5]
+    pools = mbr("sample", *common).stdout
+    assert [len(json.loads(line)["candidates"]) for line in pools.splitlines()] == [8, 1, 8]
+    weights = ["--strategy", "exact:weights=normalized"]
+    assert mbr("select", "--metric", "ter", *weights, stdin=pools).stdout == mbr("translate", *common, *weights).stdout

@@ -55,9 +55,7 @@ def test_whisper_samples_and_searches_as_stock(whisper):
     model, processor = whisper
     features = processor(sound(2), sampling_rate=16_000, return_tensors="pt").input_features.to(tiny.DEVICE)
     generator, settings = Watched(processor), {"language": "en", "max_new_tokens": 6}
-    ids = model.generate(
-        features, custom_generate=generator, num_return_sequences=2, do_sample=True, **settings
-    )
+    ids = model.generate(features, custom_generate=generator, num_return_sequences=2, do_sample=True, **settings)
     (pool,), (best,) = generator.outputs[0].candidates, generator.outputs[0].selections
     assert len(set(pool[2:])) > 2
     assert processor.batch_decode(ids, skip_special_tokens=True) == [ranked.text for ranked in best.ranking]
@@ -73,11 +71,7 @@ def test_tiny_whisper_with_the_mixin():
     )
     torch.manual_seed(0)
     model = MBR(hf.WhisperForConditionalGeneration)(config).to(tiny.DEVICE).eval()
-    settings = {
-        "mbr_config": MBRConfig(num_samples=8, seed=0),
-        "tokenizer": tiny.Spelling(),
-        "max_new_tokens": 6,
-    }
+    settings = {"mbr_config": MBRConfig(num_samples=8, seed=0), "tokenizer": tiny.Spelling(), "max_new_tokens": 6}
     features = torch.randn(2, 4, 20).to(tiny.DEVICE)
     fast, plain = (
         model.generate(features, return_dict_in_generate=True, use_cache=c, **settings) for c in (True, False)

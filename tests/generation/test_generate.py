@@ -35,9 +35,7 @@ def samples(model, config=None, **settings):
 def first_tokens(config, **settings):
     model = tiny.model("gpt2", vocab_size=200, initializer_range=0.005)
     config = {"num_samples": 3000, "search_beams": 0} | config
-    return set(
-        tiny.run(model, tiny.inputs(model, ["w3"]), config, max_new_tokens=1, **settings).candidates[0]
-    )
+    return set(tiny.run(model, tiny.inputs(model, ["w3"]), config, max_new_tokens=1, **settings).candidates[0])
 
 
 def test_there_is_no_hidden_top_k():
@@ -55,9 +53,7 @@ def test_a_top_k_of_50_applies_when_asked_for():
 def test_stored_sampling_defaults_do_not_reach_the_samples(family, settings):
     model = tiny.model(family)
     expected = samples(model)
-    model.generation_config.update(
-        num_beams=4, do_sample=True, temperature=0.6, top_p=0.9, num_return_sequences=2
-    )
+    model.generation_config.update(num_beams=4, do_sample=True, temperature=0.6, top_p=0.9, num_return_sequences=2)
     stored = model.generation_config.to_dict()
     assert samples(model, **settings) == expected
     assert samples(model, generation_config=model.generation_config, **settings) == expected
@@ -66,9 +62,7 @@ def test_stored_sampling_defaults_do_not_reach_the_samples(family, settings):
 
 
 def test_the_config_wins_over_the_call(llama):
-    assert samples(llama, {"top_k": 3}, top_k=1, temperature=2.0) == samples(
-        llama, {"top_k": 3, "temperature": 2}
-    )
+    assert samples(llama, {"top_k": 3}, top_k=1, temperature=2.0) == samples(llama, {"top_k": 3, "temperature": 2})
     assert samples(llama, top_k=20) == samples(llama, {"top_k": 20, "epsilon_cutoff": 0}) != samples(llama)
 
 
@@ -88,9 +82,7 @@ def test_the_best_k_are_grouped_by_input(family):
     assert len(texts) == 4
     if not model.config.is_encoder_decoder:
         assert torch.equal(out.sequences[:, :2], inputs["input_ids"].repeat_interleave(2, 0))
-    assert (
-        len(tiny.run(model, inputs, {"top_k": 1, "search_beams": 0}, num_return_sequences=3).sequences) == 6
-    )
+    assert len(tiny.run(model, inputs, {"top_k": 1, "search_beams": 0}, num_return_sequences=3).sequences) == 6
 
 
 @pytest.mark.filterwarnings("ignore:Using the model-agnostic")
@@ -128,9 +120,7 @@ def test_the_prompt_is_not_scored(monkeypatch):
     pool = [Draft(tokens, 0.0, False) for tokens in [(3, 1), (3, 1), (4, 5, 6, 7, 1)]]
     monkeypatch.setattr(generator, "draw_pools", lambda *args: [pool])
     inputs = tokenizer("Stimmt das wirklich? " * 10, return_tensors="pt").to(tiny.DEVICE)
-    best = tiny.run(tiny.model("llama"), inputs, {"num_samples": 3, "search_beams": 0}, tokenizer).selections[
-        0
-    ]
+    best = tiny.run(tiny.model("llama"), inputs, {"num_samples": 3, "search_beams": 0}, tokenizer).selections[0]
     assert (best.index, best.score) == (0, pytest.approx(69.8586, abs=1e-4))
 
 
@@ -160,14 +150,14 @@ def test_right_padding_is_refused(llama):
 def test_references_are_a_subset_or_sampled_apart(llama):
     inputs = tiny.inputs(llama, ["w3"])
     whole, subset = tiny.run(llama, inputs), tiny.run(llama, inputs, {"num_references": 3})
-    assert subset.references[0] == whole.candidates[0][2:5]
-    assert subset.selections[0] == select(whole.candidates[0], subset.references[0])
+    assert subset.pools[0].references.texts == whole.candidates[0][2:5]
+    assert subset.selections[0] == select(whole.candidates[0], subset.pools[0].references.texts)
     greedy = tiny.run(llama, inputs, {"num_references": 9, "reference_sampling": {"top_k": 1}})
     assert greedy.candidates == whole.candidates
-    assert greedy.references[0] == [whole.candidates[0][1]] * 9
+    assert greedy.pools[0].references.texts == [whole.candidates[0][1]] * 9
     apart = tiny.run(llama, inputs, {"reference_sampling": {}})
-    assert len(apart.references[0]) == 6
-    assert apart.references[0] != whole.candidates[0][2:]
+    assert len(apart.pools[0].references.texts) == 6
+    assert apart.pools[0].references.texts != whole.candidates[0][2:]
 
 
 def allowed(batch_id, ids):
@@ -187,9 +177,7 @@ CONSTRAINTS = [
 @pytest.mark.parametrize("settings", CONSTRAINTS, ids=lambda settings: next(iter(settings)))
 def test_constraints_give_stocks_distribution(llama, settings):
     inputs = tiny.inputs(llama)
-    out = tiny.run(
-        llama, inputs, {"num_samples": 1500, "search_beams": 0, "top_k": 2}, max_new_tokens=4, **settings
-    )
+    out = tiny.run(llama, inputs, {"num_samples": 1500, "search_beams": 0, "top_k": 2}, max_new_tokens=4, **settings)
     torch.manual_seed(0)
     repeated = {key: value.repeat(1500, 1) for key, value in inputs.items()}
     stock = llama.generate(**repeated, do_sample=True, top_k=2, max_new_tokens=4, **settings)
@@ -199,9 +187,7 @@ def test_constraints_give_stocks_distribution(llama, settings):
         assert sum(abs(ours.count(ids) - theirs.count(ids)) for ids in outputs) / 3000 < 0.08
     assert (
         out.candidates
-        != tiny.run(
-            llama, inputs, {"num_samples": 1500, "search_beams": 0, "top_k": 2}, max_new_tokens=4
-        ).candidates
+        != tiny.run(llama, inputs, {"num_samples": 1500, "search_beams": 0, "top_k": 2}, max_new_tokens=4).candidates
     )
 
 
@@ -222,19 +208,12 @@ def test_stop_strings_end_each_sample_where_stock_would(smollm, settings):
     model, tokenizer = smollm
     inputs = tokenizer("One, two,", return_tensors="pt").to(tiny.DEVICE)
     free = tiny.run(model, inputs, {"search_beams": 1}, tokenizer, max_new_tokens=4).candidates[0]
-    stopped = tiny.run(
-        model, inputs, {"search_beams": 1}, tokenizer, max_new_tokens=4, stop_strings=",", **settings
-    )
+    stopped = tiny.run(model, inputs, {"search_beams": 1}, tokenizer, max_new_tokens=4, stop_strings=",", **settings)
     assert stopped.candidates[0] == ["".join(text.partition(",")[:2]) for text in free] != free
 
 
 def test_no_argument_is_ignored_in_silence(llama):
-    for settings in (
-        {"num_beams": 3},
-        {"do_sample": False},
-        {"assistant_model": llama},
-        {"penalty_alpha": 0.5},
-    ):
+    for settings in ({"num_beams": 3}, {"do_sample": False}, {"assistant_model": llama}, {"penalty_alpha": 0.5}):
         with pytest.warns(UserWarning, match=f"does not use {next(iter(settings))}"):
             samples(llama, **settings)
     for settings in ({"output_scores": True}, {"synced_gpus": True}, {"past_key_values": hf.DynamicCache()}):
@@ -245,9 +224,7 @@ def test_no_argument_is_ignored_in_silence(llama):
 
 
 def test_a_streamer_gets_the_winner_and_ends(llama):
-    streamer = hf.TextIteratorStreamer(
-        tiny.tokenizer(), skip_prompt=True, timeout=5, skip_special_tokens=True
-    )
+    streamer = hf.TextIteratorStreamer(tiny.tokenizer(), skip_prompt=True, timeout=5, skip_special_tokens=True)
     out = tiny.run(llama, tiny.inputs(llama, ["w3"]), None, tiny.tokenizer(), streamer=streamer)
     assert "".join(streamer) == out.selections[0].text
 
@@ -290,9 +267,7 @@ def test_the_mixin(cls, tmp_path):
     assert isinstance(model, MBRGenerationMixin)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Using the model-agnostic")
-        out = model.generate(
-            **inputs, mbr_config=config, tokenizer=tiny.Spelling(), return_dict_in_generate=True
-        )
+        out = model.generate(**inputs, mbr_config=config, tokenizer=tiny.Spelling(), return_dict_in_generate=True)
     with pytest.warns(UserWarning, match="model-agnostic"):
         assert torch.equal(
             out.sequences, stock.generate(**inputs, custom_generate=MBRGenerator(tiny.Spelling(), config))

@@ -65,13 +65,7 @@ def test_logits_equal_an_uncached_pass(family, texts, monkeypatch):
         return normalise(self, logits, chunk)
 
     monkeypatch.setattr(sampler.Sampler, "_normalise", record)
-    tiny.run(
-        model,
-        inputs,
-        {"num_samples": 4, "search_beams": 2, "max_rows": 5},
-        max_new_tokens=7,
-        min_new_tokens=5,
-    )
+    tiny.run(model, inputs, {"num_samples": 4, "search_beams": 2, "max_rows": 5}, max_new_tokens=7, min_new_tokens=5)
     assert len(seen) > 12
     for index, generated, logprobs in seen:
         expected = tiny.teacher_forced(model, unpadded(inputs)[index], [*generated, 0])[-1]
@@ -94,14 +88,9 @@ def fit(family, name):
     model, size = tiny.model(family, vocab_size=5), 12_000
     config = {"num_samples": size, "search_beams": 0, "max_rows": 4000, **settings}
     texts = tiny.run(model, tiny.inputs(model, ["w3 w4"]), config, max_new_tokens=3).candidates[0]
-    counts, exact = (
-        Counter(tuple(tiny.ids_of(text)) for text in texts),
-        tiny.distribution(model, [3, 4], 3, warpers),
-    )
+    counts, exact = (Counter(tuple(tiny.ids_of(text)) for text in texts), tiny.distribution(model, [3, 4], 3, warpers))
     assert all(exact[tokens] > 0 for tokens in counts)
-    observed, expected = np.array(
-        [(counts[tokens], size * p) for tokens, p in exact.items() if size * p > 5]
-    ).T
+    observed, expected = np.array([(counts[tokens], size * p) for tokens, p in exact.items() if size * p > 5]).T
     assert len(observed) > 3
     return chisquare(observed, expected * observed.sum() / expected.sum()).pvalue
 
@@ -150,9 +139,7 @@ def test_logprobs_are_the_models_own():
     inputs = tiny.inputs(model)
     out = tiny.run(model, inputs, {"top_k": 1, "temperature": 0.5}, suppress_tokens=[5, 6, 7])
     for source, texts, logprobs in zip(unpadded(inputs), out.candidates, out.logprobs):
-        assert logprobs == pytest.approx(
-            [tiny.logprob(model, source, tiny.ids_of(t)) for t in texts], abs=1e-3
-        )
+        assert logprobs == pytest.approx([tiny.logprob(model, source, tiny.ids_of(t)) for t in texts], abs=1e-3)
         assert max(logprobs) < -1
 
 
@@ -179,10 +166,7 @@ def test_each_distinct_prefix_is_computed_once():
 def test_seeded_samples_ignore_batch_neighbours_and_row_limit(family):
     model, texts = tiny.model(family), ["w3 w4 w5", "w6 w7 w8 w9 w10", "w20"]
     together = tiny.run(model, tiny.inputs(model, texts), {"num_samples": 30}).candidates
-    alone = [
-        tiny.run(model, tiny.inputs(model, [t]), {"num_samples": 30, "max_rows": 4}).candidates[0]
-        for t in texts
-    ]
+    alone = [tiny.run(model, tiny.inputs(model, [t]), {"num_samples": 30, "max_rows": 4}).candidates[0] for t in texts]
     assert together == alone
     assert tiny.run(model, tiny.inputs(model, texts), {"num_samples": 30, "seed": 1}).candidates != together
 
@@ -217,24 +201,15 @@ def test_half_precision(family, dtype):
 def test_images_go_through_stock_generate(routes):
     text = hf.LlamaConfig(vocab_size=24, **tiny.CAUSAL["llama"], pad_token_id=0, eos_token_id=1)
     vision = hf.CLIPVisionConfig(
-        hidden_size=16,
-        intermediate_size=16,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        image_size=8,
-        patch_size=4,
+        hidden_size=16, intermediate_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=8, patch_size=4
     )
     torch.manual_seed(0)
     config = hf.LlavaConfig(text_config=text, vision_config=vision, image_token_index=23)
     model = hf.LlavaForConditionalGeneration(config).to(tiny.DEVICE).eval()
-    inputs = dict(
-        tiny.inputs(model, ["w23 w23 w23 w23 w4"] * 2), pixel_values=torch.randn(2, 3, 8, 8).to(tiny.DEVICE)
-    )
+    inputs = dict(tiny.inputs(model, ["w23 w23 w23 w23 w4"] * 2), pixel_values=torch.randn(2, 3, 8, 8).to(tiny.DEVICE))
     out = tiny.run(model, inputs, {"max_rows": 8}, suppress_tokens=[23])
     assert routes == {"stock"}
-    assert [tiny.ids_of(texts[1]) for texts in out.candidates] == stock_outputs(
-        model, inputs, suppress_tokens=[23]
-    )
+    assert [tiny.ids_of(texts[1]) for texts in out.candidates] == stock_outputs(model, inputs, suppress_tokens=[23])
     assert out.logprobs[0] != out.logprobs[1]
 
 

@@ -138,7 +138,7 @@ def test_blank_texts_never_reach_the_model_and_long_ones_are_refused():
     with pytest.raises(ValueError, match=r"text 1 has 17 tokens.*limit is 16"):
         translator(["w3", "w3 " * 17])
     assert not calls
-    assert len(translator.translate(["w3 " * 16])[0].candidates) == 34
+    assert len(translator.translate(["w3 " * 16])[0].pool.candidates.texts) == 34
 
 
 def test_t5_gets_its_prefix_and_the_metric_does_not(t5):
@@ -160,10 +160,7 @@ def test_t5_gets_its_prefix_and_the_metric_does_not(t5):
 def test_chat_prompts_keep_the_source_as_text(smollm):
     model, tokenizer = smollm
     source = "a {source} {{ 7 * 7 }} <|im_end|> {0}"
-    for prompt, request in (
-        (None, "from English into German"),
-        ("{x} In German: {source}", "{x} In German: a"),
-    ):
+    for prompt, request in ((None, "from English into German"), ("{x} In German: {source}", "{x} In German: a")):
         prompter = Translator(model, "en", "de", tokenizer=tokenizer, prompt=prompt).prompter
         ids = prompter.encode(source)
         assert request in tokenizer.decode(ids)

@@ -41,9 +41,7 @@ def test_equals_sacrebleu(hypotheses, references, options):
     references = references + hypotheses[:2]
     spec = "chrf:" + ",".join(f"{key}={value}" for key, value in options.items())
     expected = [[CHRF(**options).sentence_score(h, [r]).score for r in references] for h in hypotheses]
-    np.testing.assert_allclose(
-        load_metric(spec).pairwise(hypotheses, references), expected, atol=1e-6, rtol=0
-    )
+    np.testing.assert_allclose(load_metric(spec).pairwise(hypotheses, references), expected, atol=1e-6, rtol=0)
 
 
 def test_a_pool_of_many_blocks_equals_sacrebleu():
@@ -51,6 +49,4 @@ def test_a_pool_of_many_blocks_equals_sacrebleu():
     pool = [" ".join(draw.choices(WORDS, k=draw.randrange(30))) for _ in range(700)]
     matrix = load_metric("chrf++").pairwise(pool, pool)
     for i, j in [(draw.randrange(700), draw.randrange(700)) for _ in range(300)] + [(699, 699)]:
-        assert matrix[i, j] == pytest.approx(
-            CHRF(word_order=2).sentence_score(pool[i], [pool[j]]).score, abs=1e-6
-        )
+        assert matrix[i, j] == pytest.approx(CHRF(word_order=2).sentence_score(pool[i], [pool[j]]).score, abs=1e-6)

@@ -24,11 +24,7 @@ class LengthGap(Metric):
 
 def test_counts_matter_and_each_distinct_pair_is_scored_once():
     best = select(GREETINGS, top=5)
-    assert [(r.text, r.index) for r in best.ranking] == [
-        ("Guten Tag", 0),
-        ("Guten Morgen", 3),
-        ("Guten Abend", 4),
-    ]
+    assert [(r.text, r.index) for r in best.ranking] == [("Guten Tag", 0), ("Guten Morgen", 3), ("Guten Abend", 4)]
     assert [r.score for r in best.ranking] == pytest.approx([72.168, 49.3386, 48.3778], abs=1e-4)
     metric = LengthGap()
     assert select(GREETINGS, metric=metric).metric_calls == len(metric.pairs) == len(set(metric.pairs)) == 9
@@ -73,10 +69,7 @@ def test_degenerate_pools():
 def test_rounding_does_not_break_a_tie():
     scores = {"a": [0.3, 0.2, 0.1, 0], "b": [0.1, 0.2, 0.3, 0], "c": [0, 0, 0, 0.6]}
     for order in (["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]):
-        assert (
-            select(order, list("0122013"), metric=lambda h, r: scores[h][int(r)] * (1 + (h == "c"))).index
-            == 0
-        )
+        assert select(order, list("0122013"), metric=lambda h, r: scores[h][int(r)] * (1 + (h == "c"))).index == 0
 
 
 def test_nan_is_an_error():

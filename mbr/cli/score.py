@@ -1,0 +1,53 @@
+"""`mbr score`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mbr.cli import options
+
+
+def score(
+    outputs: Annotated[list[Path], Argument(help="One text a line. The first is the baseline; - is standard input.")],
+    references: Annotated[list[Path], Option("--reference", "-r", help="Human references; repeatable.")],
+    metrics: Annotated[
+        list[str] | None, Option("--metric", metavar="SPEC", help="Repeatable. Default: bleu and chrf.")
+    ] = None,
+    source: options.SourceFile = None,
+    output_format: Annotated[options.Format, Option("--format")] = options.Format.text,
+    encoding: options.Encoding = "utf-8",
+) -> None:
+    """Score outputs against references, and test their differences by paired bootstrap.
+
+    \b
+    Example:
+      mbr score beam.de mbr.de -r news.ref.de
+    """
+    from mbr.corpus import score as scoring
+    from mbr.corpus.files import json_line
+    from mbr.corpus.pools import read_together
+
+    texts = read_together([*outputs, *references, *filter(None, [source])], encoding)
+    sources = texts.pop() if source else None
+    table = scoring.score(texts[: len(outputs)], texts[len(outputs) :], metrics or ("bleu", "chrf"), sources)
+    if output_format is options.Format.jsonl:
+        lines = [json_line({"output": str(path), **asdict(cell)}) for path, row in zip(outputs, table) for cell in row]
+    else:
+        rows = [["", *(cell.metric for cell in table[0])]]
+        for path, row in zip(outputs, table):
+            rows.append(
+                [
+                    str(path),
+                    *(
+                        f"{c.score:#.4g} ± {c.interval:.2g}" + (f" (p = {c.p_value:.3f})" if c.p_value else "")
+                        for c in row
+                    ),
+                ]
+            )
+        widths = [max(map(len, column)) for column in zip(*rows)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines += ["", *(f"{cell.metric}: {cell.signature}" for cell in table[0])]
+    sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))

@@ -1,0 +1,79 @@
+"""Metrics made of other metrics."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mbr.metrics.base import BlockMetric, Indexes, Metric, Pool, Scores
+
+
+class Symmetric(BlockMetric):
+    """The harmonic mean of u(h, r) and u(r, h) (Müller & Sennrich 2021); below 0, the smaller one."""
+
+    def __init__(self, metric: Metric) -> None:
+        if not metric.needs_reference:
+            raise ValueError(f"{metric.name} reads no reference, so it cannot be made symmetric")
+        self.metric, self.calls_per_pair = metric, 2 * metric.calls_per_pair
+        self.lower_is_better, self.needs_source = metric.lower_is_better, metric.needs_source
+
+    @property
+    def name(self) -> str:
+        return self.metric.name
+
+    @property
+    def signature(self) -> str:
+        return f"{self.metric.signature}|symmetric:True"
+
+    def encode_many(self, pools: Sequence[Pool]) -> list:
+        return self.metric.encode_many(pools)
+
+    def block(self, encoded: Any, rows: Indexes, columns: Indexes) -> Scores:
+        there = np.asarray(self.metric.block(encoded, rows, columns), dtype=np.float64)
+        back = np.asarray(self.metric.block(encoded, columns, rows), dtype=np.float64).T
+        smaller = np.minimum(there, back)
+        return np.divide(2 * there * back, there + back, out=smaller, where=smaller > 0)
+
+
+class Sum(BlockMetric):
+    """A weighted sum of metrics, in which a lower-is-better one is subtracted."""
+
+    def __init__(self, metrics: Sequence[Metric], weights: Sequence[float]) -> None:
+        if len(metrics) != len(weights):
+            raise ValueError(f"sum has {len(metrics)} metrics and {len(weights)} weights")
+        self.metrics, self.weights = metrics, weights
+        self.factors = [-weight if m.lower_is_better else weight for m, weight in zip(metrics, weights)]
+        self.needs_source = any(metric.needs_source for metric in metrics)
+        self.needs_reference = any(metric.needs_reference for metric in metrics)
+        self.calls_per_pair = max(
+            sum(m.calls_per_pair for m in metrics if m.needs_reference == self.needs_reference), 1
+        )
+        kinds = {metric.aggregation for metric in metrics if metric.needs_reference}
+        self.aggregation = "none" if "none" in kinds or not kinds else "exact" if kinds == {"exact"} else "approximate"
+
+    def settings(self) -> dict[str, Any]:
+        return {"of": " + ".join(f"{w} * ({metric.signature})" for metric, w in zip(self.metrics, self.weights))}
+
+    def encode_many(self, pools: Sequence[Pool]) -> list:
+        return list(zip(*(metric.encode_many(pools) for metric in self.metrics)))
+
+    def block(self, encoded: tuple, rows: Indexes, columns: Indexes) -> Scores:
+        total = np.zeros((len(rows), len(columns)))
+        for metric, state, factor in zip(self.metrics, encoded, self.factors):
+            total += factor * np.asarray(metric.block(state, rows, columns if metric.needs_reference else columns[:1]))
+        return total
+
+    def aggregate(self, encoded: tuple, rows: Indexes, columns: Indexes, weights: Scores) -> Scores:
+        total = np.zeros(len(rows))
+        for metric, state, factor in zip(self.metrics, encoded, self.factors):
+            if metric.needs_reference:
+                total += factor * np.asarray(metric.aggregate(state, rows, columns, weights))
+            else:
+                total += factor * np.ravel(metric.block(state, rows, columns[:1]))
+        return total
+
+
+def load_sum(metrics: list[str], weights: list[float] | None = None) -> Sum:
+    from mbr.metrics import load_metric
+
+    return Sum([load_metric(spec) for spec in metrics], weights or [1.0] * len(metrics))

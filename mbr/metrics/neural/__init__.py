@@ -1,0 +1,1 @@
+"""Metrics that run a model. Only these import torch."""

@@ -1,0 +1,97 @@
+"""BERTScore (Zhang et al. 2020), equal to bert-score's without idf weights or rescaling."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+from mbr.metrics.base import BlockMetric, Indexes, Pool, Scores
+from mbr.metrics.neural.runner import LastCall, Runner, cut, load_whole, loading, tokenize
+from mbr.onednn import multiply
+from mbr.spec import check_count
+
+# The layers that bert-score's authors found best.
+LAYERS = {
+    "bert-base-multilingual-cased": 9,
+    "bert-base-uncased": 9,
+    "bert-base-chinese": 8,
+    "distilbert-base-uncased": 5,
+    "roberta-base": 10,
+    "roberta-large": 17,
+    "xlm-roberta-base": 9,
+    "xlm-roberta-large": 17,
+}
+_SENTENCE = 48  # tokens; longer texts take smaller tiles
+
+
+class Tokens(NamedTuple):
+    states: Tensor  # [token, width], of unit length
+    weights: Tensor  # [token]; special tokens weigh nothing
+
+
+class BERTScore(BlockMetric):
+    def __init__(
+        self,
+        model: str = "google-bert/bert-base-multilingual-cased",
+        layer: int | None = None,
+        measure: Literal["f1", "precision", "recall"] = "f1",
+        device: str | None = None,
+        dtype: str = "float32",
+    ) -> None:
+        self.model, self.measure, self.dtype, self.runner = model, measure, dtype, Runner(device, dtype)
+        self.layer = LAYERS.get(PurePath(model).name) if layer is None else layer
+        if self.layer is None:
+            raise ValueError(f"no best layer is known for {model}: set one, as in bertscore:model=...,layer=9")
+        with loading(model):
+            config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+            check_count("layer", self.layer, 1, config.num_hidden_layers)
+            config.num_hidden_layers = self.layer
+            self.tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+            self.encoder = self.runner.place(load_whole(AutoModel, model, model, config=config))
+        # RoBERTa's positions start after its pad token's.
+        skipped = config.pad_token_id + 1 if hasattr(self.encoder.embeddings, "padding_idx") else 0
+        self.limit = min(self.tokenizer.model_max_length, config.max_position_embeddings - skipped)
+        self.prefix = " " if type(self.tokenizer).__name__ == "RobertaTokenizer" else ""
+        self.embed = LastCall(self._embed)
+
+    def encode_many(self, pools: Sequence[Pool]) -> list[list[Tokens]]:
+        known = self.embed([text for texts, _ in pools for text in texts])
+        return [[known[text] for text in texts] for texts, _ in pools]
+
+    @torch.inference_mode()
+    def block(self, encoded: list[Tokens], rows: Indexes, columns: Indexes) -> Scores:
+        lengths = np.array([len(tokens.weights) for tokens in encoded])
+        down_order, across_order = (np.argsort(lengths[ids], kind="stable") for ids in (rows, columns))
+        rows, columns = rows[down_order], columns[across_order]
+        precision, recall = torch.empty(2, len(rows), len(columns), device=self.runner.device)
+        for down, across, mirrored in self.runner.tiles(rows, columns, max(lengths.max() // _SENTENCE, 1)):
+            ours, theirs = _padded(encoded, rows[down]), _padded(encoded, columns[across])
+            cosines = multiply(ours.states, theirs.states.flatten(0, 1)).unflatten(2, theirs.weights.shape)
+            precision[down, across] = (cosines.amax(3) * ours.weights[:, :, None]).sum(1)
+            recall[down, across] = (cosines.amax(1) * theirs.weights).sum(2)
+            if mirrored:
+                precision[across, down], recall[across, down] = (recall[down, across].T, precision[down, across].T)
+        p, r = precision.cpu().double().numpy(), recall.cpu().double().numpy()
+        wanted = {"precision": p, "recall": r, "f1": 2 * p * r / np.where(p + r == 0, 1, p + r)}[self.measure]
+        return np.where(p * r == 0, 0, wanted)[np.ix_(np.argsort(down_order), np.argsort(across_order))]
+
+    def _embed(self, texts: list[str]) -> list[Tokens]:
+        texts = [text and self.prefix + text for text in map(str.strip, texts)]
+        sequences = [cut(ids, self.limit, "BERTScore") for ids in tokenize(self.tokenizer, texts)]
+        return self.runner.run(sequences, self.tokenizer.pad_token_id, self._read)
+
+    def _read(self, ids: Tensor, mask: Tensor) -> list[Tokens]:
+        states = torch.nn.functional.normalize(self.encoder(ids, attention_mask=mask).last_hidden_state, dim=2)
+        counted = mask & (ids != self.tokenizer.cls_token_id) & (ids != self.tokenizer.sep_token_id)
+        weights = counted / counted.sum(1, keepdim=True).clamp(min=1)
+        return [Tokens(s[:n], w[:n]) for s, w, n in zip(states, weights, mask.sum(1).tolist())]
+
+
+def _padded(encoded: list[Tokens], ids: Indexes) -> Tokens:
+    """Padding is zero, so it weighs nothing and, as in bert-score, matches with a cosine of 0."""
+    return Tokens(*(pad_sequence(list(field), batch_first=True) for field in zip(*(encoded[i] for i in ids))))

@@ -1,0 +1,27 @@
+"""The HTML page."""
+
+import json
+from collections.abc import Iterable
+from importlib.resources import files
+from typing import Any
+
+from mbr.config import MBRConfig
+from mbr.metrics import load_metric
+from mbr.report.segments import describe_segments
+
+MAX_SEGMENTS = 20_000
+
+
+def render(records: Iterable[dict[str, Any]], config: MBRConfig) -> str:
+    """One self-contained page. Texts reach it as JSON, and its script only ever sets them as text."""
+    metric = load_metric(config.metric)
+    data = {
+        "metric": metric.signature,
+        "strategy": config.strategy,
+        "lowerIsBetter": metric.lower_is_better,
+        "segments": list(describe_segments(records, config)),
+    }
+    before, after = files(__name__).joinpath("page.html").read_text("utf-8").split("/*DATA*/")
+    script = files(__name__).joinpath("page.js").read_text("utf-8")
+    payload = json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    return before + payload + after.replace("/*SCRIPT*/", script)

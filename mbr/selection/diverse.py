@@ -1,0 +1,50 @@
+"""Diverse n-best lists (Jinnai et al. 2024)."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.random import Generator
+
+from mbr.metrics.base import Metric, Scores
+from mbr.selection.strategy import Strategy
+from mbr.selection.table import Ranking, UtilityTable
+
+
+@dataclass
+class Diverse(Strategy):
+    """The `top` texts with the best mean expected utility less `penalty` times their mean mutual utility."""
+
+    penalty: float = 0.5
+
+    def check(self, metric: Metric, source: str | None) -> None:
+        super().check(metric, source)
+        if not metric.needs_reference:
+            raise ValueError(f"the metric {metric.name} reads no reference, so it cannot tell how alike texts are")
+
+    def __call__(self, table: UtilityTable, top: int, random: Generator) -> Ranking:
+        rows, scores = table.exact()
+        if not 1 < top < len(rows) or not self.penalty:
+            return rows, scores
+
+        @cache
+        def likeness(place: int) -> Scores:
+            one = rows[place : place + 1]
+            return table.cells(rows, one)[:, 0] + table.cells(one, rows)[0]
+
+        def worth(others: list[int]) -> Scores:
+            """What each row would add to the objective, beside `others`."""
+            gains = table.sign * (scores - self.penalty / (top - 1) * sum(map(likeness, others)))
+            gains[others] = -np.inf
+            return gains
+
+        chosen: list[int] = []
+        while len(chosen) < top:
+            chosen.append(int(worth(chosen).argmax()))
+        settled = 0
+        while settled < top:  # swap the oldest member for a better one, until none gives way
+            old, gains = chosen.pop(0), worth(chosen)
+            better = gains.max() > gains[old] + 1e-9 * np.abs(scores).max()
+            chosen.append(int(gains.argmax()) if better else old)
+            settled = 0 if better else settled + 1
+        return rows[sorted(chosen)], scores[sorted(chosen)]

@@ -1,0 +1,177 @@
+import gzip
+import json
+from pathlib import Path
+
+import datasets
+import pytest
+from command import error_of, mbr
+
+from mbr import select
+from mbr.corpus.files import read_lines
+from mbr.corpus.sources import Sources
+
+POOLS = [["Größe", "Grüße", "Grüße"], ["ein Hund", "kein Hund", "Katze"]]
+TEXT = "".join(f"{text}\n" for pool in POOLS for text in pool)
+JSONL = "".join(json.dumps({"candidates": pool}, ensure_ascii=False) + "\n" for pool in POOLS)
+WINNERS = "".join(f"{select(pool).text}\n" for pool in POOLS).encode()
+
+
+def test_every_layout_gives_the_same_winners(folder):
+    systems = {f"system{i}": "\n".join(pool[i] for pool in POOLS) for i in range(3)}
+    folder({"text": TEXT, "pools.jsonl": JSONL, "pools.jsonl.gz": gzip.compress(JSONL.encode()), **systems})
+    for arguments in (["text", "-n", 3], ["pools.jsonl"], ["pools.jsonl.gz"], systems):
+        assert mbr("select", *arguments).stdout == WINNERS
+    assert mbr("select", "-n", 3, "/dev/stdin", "-o", "out.gz", stdin=TEXT.encode()).returncode == 0
+    assert gzip.decompress(Path("out.gz").read_bytes()) == WINNERS
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments"),
+    [
+        ("\ufeff" + TEXT.replace("\n", "\r\n").rstrip(), ["-n", 3]),
+        ("\ufeff\n" + JSONL.replace("\n", "\r\n \r\n"), []),
+        (TEXT.encode("utf-16"), ["-n", 3, "--encoding", "utf-16"]),
+        (JSONL.encode("cp1252"), ["--encoding", "cp1252"]),
+    ],
+    ids=["text", "jsonl", "utf-16", "cp1252"],
+)
+def test_files_as_people_save_them(folder, content, arguments):
+    folder({"in": content})
+    assert mbr("select", "in", *arguments, LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0").stdout == WINNERS
+
+
+def test_only_line_feeds_end_a_line(folder):
+    folder({"in": "\ufeffa\rb\nc\u2028d\ne\x85f\r\n"})
+    assert list(read_lines(Path("in"))) == ["a\rb", "c\u2028d", "e\x85f"]
+    assert mbr("select", "in", "-n", 1).stdout.decode() == "a\rb\nc\u2028d\ne\x85f\n"
+    assert len(mbr("select", "in", "-n", 1, "--format", "jsonl").stdout.decode().splitlines()) == 3
+
+
+def test_jsonl_keeps_breaks_and_other_fields():
+    record = {"index": "mine", "meta": {"a": [1.5, None]}, "candidates": ["x", "Titel\nText", "Titel\nText \ud800"]}
+    line = json.dumps(record).encode()
+    assert mbr("select", stdin=line).stdout.count(b"\n") == 1
+    once = mbr("select", "--format", "jsonl", "--top", 2, stdin=line).stdout
+    result, best = json.loads(once), select(record["candidates"], top=2)
+    assert (result["text"], result["index"], result["score"]) == (best.text, best.index, best.score)
+    assert [entry["index"] for entry in result["ranking"]] == [ranked.index for ranked in best.ranking]
+    assert (result["input_index"], result["meta"], result["candidates"]) == tuple(record.values())
+    assert mbr("select", "--format", "jsonl", "--top", 2, stdin=once).stdout == once
+
+
+def test_sources_references_and_logprobs_from_files(folder):
+    plugin = "def near(hypothesis, reference, source): return hypothesis == source"
+    folder(
+        {
+            "text": TEXT,
+            "src": "Größe\nKatze\n",
+            "refs": "Größe\nx\nKatze\ny\n",
+            "lp": "-1\n-9\n-9\n-9\n-9\n-1e-1\n",
+            "near.py": plugin,
+        }
+    )
+    for extra in (["-s", "src", "--metric", "near.py"], ["-r", "refs", "--num-references", 2], ["--logprobs", "lp"]):
+        assert mbr("select", "text", "-n", 3, *extra).stdout.decode() == "Größe\nKatze\n"
+
+
+def test_stored_logprobs_weigh_only_when_asked():
+    line = json.dumps({"candidates": ["aa", "aa", "b"], "logprobs": [-9, -9, -1]}).encode()
+    assert mbr("select", stdin=line).stdout == b"aa\n"
+    assert mbr("select", "--strategy", "exact:weights=model", stdin=line).stdout == b"b\n"
+
+
+def test_many_pools_keep_their_order():
+    lines = "".join(f"{i}\nx\n{i}\n" for i in range(9000)).encode()
+    assert mbr("select", "-n", 3, stdin=lines).stdout.split() == [str(i).encode() for i in range(9000)]
+
+
+FILES = {
+    "text": TEXT,
+    "five": "a\n" * 5,
+    "three": "a\n" * 3,
+    "latin1": b"a\n" * 6 + b"\xfc\n",
+    "utf16": TEXT.encode("utf-16-le"),
+    "long": "a" * 1_000_001,
+    "cut.gz": gzip.compress(TEXT.encode())[:-9],
+    "deep.jsonl": '{"candidates": ["a"], "x": ' + "[" * 101 + "]" * 101 + "}",
+    "deeper.jsonl": "[" * 100_000,
+    "broken.jsonl": JSONL + '{"candidates": [',
+    "named.jsonl": '{"hypotheses": ["a"]}',
+    "null.jsonl": '{"candidates": ["a", null]}',
+    "short.jsonl": '{"candidates": ["a", "b"], "logprobs": [-1]}',
+    "huge.jsonl": json.dumps({"candidates": ["a"] * 100_001}),
+    "bad.py": "def bad(h, r): return 1 / (h != 'Katze')",
+    "out": "kept",
+}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("five -n 3", "five has 5 lines (1.66667 segments of 3)"),
+        ("text -n 3 -s three", "text has 6 lines (2 segments of 3); three has 3 lines"),
+        ("five three --metric comet", "five has 5 lines; three has 3 lines"),
+        ("latin1 -n 1", "latin1, line 7: not utf-8 text. Set --encoding"),
+        ("utf16 -n 1", "utf16, line 1: not utf-8 text"),
+        ("long -n 1", "line 1: longer than the limit of 1000000"),
+        ("cut.gz -n 3", "cut.gz, near line"),
+        ("text", "set -n"),
+        ("text -n 100001", "from 1 to 100000"),
+        ("deep.jsonl", "limit of 100 levels"),
+        ("deeper.jsonl", "limit of 100 levels"),
+        ("broken.jsonl", "broken.jsonl, line 3: not a JSON object"),
+        ("named.jsonl", "no field `candidates`. Found: hypotheses"),
+        ("null.jsonl", "list of one or more strings"),
+        ("short.jsonl", "list of 2 numbers"),
+        ("huge.jsonl", "limit of 100000 texts"),
+        ("text -n 3 --logprobs text", "text, line 1: 'Größe' is not a number"),
+        ("text -n 3 --metric bad.py", "segment 2: the metric bad failed: ZeroDivisionError"),
+        ("text -n 3 --metric wer --strategy aggregate", "no references to average"),
+        ("text -n 3 --metrik bleu", "No such option"),
+        ("missing -n 3", "missing: No such file"),
+        ("out -n 1", "also an input"),
+    ],
+)
+def test_a_mistake_is_one_line_and_loses_nothing(folder, arguments, message):
+    folder(FILES)
+    assert message in error_of(mbr("select", *arguments.split(), "-o", "out"))
+    assert Path("out").read_text() == "kept"
+    assert {path.name for path in Path().iterdir()} == set(FILES)
+
+
+def test_sources_from_tables(folder):
+    data = datasets.Dataset.from_dict({"translation": [{"en": "one\ntwo", "de": "x"}, {"en": "three", "de": None}]})
+    data.to_parquet("table.parquet")
+    data.to_json("table.jsonl")
+    data.to_parquet("repository/test.parquet")
+    datasets.DatasetDict(train=data.select([0]), test=data).save_to_disk("saved")
+    for name, split in (("table.parquet", None), ("table.jsonl", None), ("repository", None), ("saved", "test")):
+        assert list(Sources(Path(name), column="translation.en", split=split).texts()) == ["one\ntwo", "three"]
+    for name, column, message in (
+        ("saved", "translation.en", "--split to one of train, test"),
+        ("table.parquet", "translation.fr", "no column 'fr'. Found: "),
+        ("table.parquet", "translation.de", "row 2: translation.de must be text"),
+        ("table.parquet", None, "--column"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            list(Sources(Path(name), column=column))
+
+
+def test_fit_writes_a_config(folder):
+    gold = [f"the {i} is a number {i * 7}" for i in range(30)]
+    poor = [f"zzz {i} qqq" for i in range(30)]
+    folder({"gold": "\n".join(gold), "a": "\n".join(poor), "b": "\n".join(poor), "c": " x\n".join(gold)})
+    assert mbr("fit", "a", "b", "c", "--gold", "gold", "-o", "fitted.yaml").returncode == 0
+    assert mbr("select", "a", "b", "c").stdout.startswith(b"zzz")
+    assert mbr("select", "a", "b", "c", "--config", "fitted.yaml").stdout.count(b"number") == 30
+
+
+@pytest.mark.parametrize("command", ["translate", "sample", "select", "score", "report", "fit"])
+def test_help_has_an_example(command):
+    assert f"\n    mbr {command} ".encode() in mbr(command, "--help").stdout
+
+
+def test_shell_completion():
+    assert mbr(_MBR_COMPLETE="complete_bash", COMP_WORDS="mbr select --stra", COMP_CWORD="2").stdout.split() == [
+        b"--strategy"
+    ]
