@@ -18,7 +18,7 @@ from mbr.shadow import Forward
 
 # A packed weight is a second copy, so larger models multiply with their weights as they are.
 MAX_PACKED_BYTES = 4 << 30
-_SLAB = 4096
+_SLAB = 2048
 _SMALL = 1 << 16  # weights with fewer numbers gain nothing
 
 _packed = WeakIdKeyDictionary()  # weight -> (fingerprint, packed copy), for as long as the weight lives
@@ -43,7 +43,7 @@ def pack_in_place(model: nn.Module) -> None:
     """For a model of our own: its weights give way to their packed form, so they take no more memory."""
     for layer in model.modules():
         if type(layer) is nn.Linear and _suits(layer.weight):
-            layer.forward = partial(_linear, weight=_pack(layer.weight.detach()), bias=layer.bias)
+            layer.forward = partial(_linear, weight=_pack(layer.weight.detach()), bias=layer.bias)  # type: ignore[method-assign]
             layer.weight = nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
 
 
@@ -85,17 +85,22 @@ class Head(Product):
 
     buffer: Tensor | None = None
 
+    @property
+    def step(self) -> int:
+        """Equal slabs need one compiled kernel between them."""
+        return math.ceil(self.weight.shape[0] / math.ceil(self.weight.shape[0] / _SLAB))
+
     def __call__(self, x: Tensor) -> Tensor:
         rows, width = x.numel() // x.shape[-1], self.weight.shape[0]
         if self.buffer is None or len(self.buffer) < rows:
             self.buffer = empty((max(2 * rows, 512), width), torch.float32)
         biases = repeat(None) if self.bias is None else self.split(self.bias)
-        for out, slab, bias in zip(self.buffer[:rows].split(_SLAB, dim=1), self.slabs, biases):
+        for out, slab, bias in zip(self.buffer[:rows].split(self.step, dim=1), self.slabs, biases):
             out.copy_(_linear(x.reshape(rows, -1), slab, bias))
         return self.buffer[:rows].view(*x.shape[:-1], width)
 
     def split(self, weight: Tensor) -> Sequence[Tensor]:
-        return weight.split(_SLAB)
+        return weight.split(self.step)
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:

@@ -35,8 +35,7 @@ def main() -> None:
             sys.exit(2)
         if os.environ.get("MBR_DEBUG") or not isinstance(error, ValueError | OSError | LookupError | ImportError):
             raise
-        named = isinstance(error, OSError) and error.filename
-        cause = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[attr-defined]
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         sys.exit(f"mbr: {' '.join(str(cause).split())}")
 
 

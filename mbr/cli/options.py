@@ -90,7 +90,7 @@ def pools(
 
     if source is None and (column or subset or split):
         raise ValueError("--column, --subset and --split go with --source")
-    given = source and sources(source, encoding, column, subset, split)
+    given = sources(source, encoding, column, subset, split) if source else None
     return Pools(tuple(files or [Path("-")]), size, given, references, num_references, logprobs, lengths, encoding)
 
 
@@ -108,10 +108,8 @@ def settings(
     from mbr.config import MBRConfig, read_settings
 
     def configure(**flags: Any) -> MBRConfig:
-        stored = {} if config is None else read_settings(config)
-        return MBRConfig(
-            **stored | {key: value for key, value in (flags | {"seed": seed}).items() if value is not None}
-        )
+        given: dict[str, Any] = {key: value for key, value in (flags | {"seed": seed}).items() if value is not None}
+        return MBRConfig(**({} if config is None else read_settings(config)) | given)
 
     return configure
 

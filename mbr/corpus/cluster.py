@@ -39,7 +39,7 @@ def connect(address: str | None) -> Any:
         import ray.data
     except ImportError as error:
         raise ImportError("workers need the extra `ray`: pip install 'ray[data]'") from error
-    local = {} if address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    local: dict[str, Any] = {} if address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     # Even with usage reports off, Ray's API server asks the cloud metadata services where it runs.
     with redirect_stdout(sys.stderr), patch("ray._private.node.Node.start_api_server"):
         ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)

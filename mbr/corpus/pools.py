@@ -60,7 +60,7 @@ class Pools:
 
     @property
     def paths(self) -> list[Path]:
-        beside = self.sources and self.sources.path, self.references, self.logprobs, self.lengths, self.gold
+        beside = self.sources.path if self.sources else None, self.references, self.logprobs, self.lengths, self.gold
         return [*self.files, *filter(None, beside)]
 
     def place(self, index: int) -> str:

@@ -54,7 +54,7 @@ def score(
 
 
 def _scorer(metric: Metric, references: Sequence[Sequence[str]], sources: Sequence[str] | None) -> Any:
-    settings = metric.settings()
+    settings: Any = metric.settings()
     if type(metric) is ChrF:
         return sacrebleu.CHRF(**settings | {"beta": int(metric.beta) if metric.beta % 1 == 0 else metric.beta})
     if type(metric) is TER:

@@ -2,9 +2,9 @@
 
 import torch
 
-from mbr.generation.job import Job
+from mbr.generation.rules import Rules
 
-_CPU_CACHE_BYTES = 600 << 20
+_CPU_CACHE_BYTES = 576 << 20
 # Once it has freed a block of this size, glibc reuses smaller ones. Larger ones are always new pages.
 _CPU_LOGITS_BYTES = (32 << 20) - 8192
 # With more paths than rows, calls stay full as paths merge and end.
@@ -12,8 +12,8 @@ _PATHS_PER_ROW = 4
 
 
 class Limits:
-    def __init__(self, job: Job, max_rows: int | None, beams: int) -> None:
-        model, self.job, self.least = job.model, job, max(beams, 1)
+    def __init__(self, rules: Rules, max_rows: int | None, beams: int) -> None:
+        model, self.job, self.least = rules.job.model, rules.job, max(beams, 1)
         config = model.config.get_text_config(decoder=True)
         width, vocabulary = getattr(config, "hidden_size", 1024), getattr(config, "vocab_size", 1 << 16)
         heads = getattr(config, "num_attention_heads", None)
@@ -27,7 +27,8 @@ class Limits:
         else:
             torch.empty(_CPU_LOGITS_BYTES, dtype=torch.uint8, device="cpu")
             self.cache_bytes = max(_CPU_CACHE_BYTES, sum(weight.nbytes for weight in model.parameters()))
-            default = min(max(_CPU_LOGITS_BYTES // (4 * vocabulary), 96), 512)
+            room = _CPU_LOGITS_BYTES * (1 if rules.processors else 2)  # each processor makes a copy
+            default = min(max(room // (4 * vocabulary), 96), 512)
         self.rows = max_rows or max(default, self.least)
         self.ceiling = _PATHS_PER_ROW * self.rows
 

@@ -11,6 +11,10 @@ from torch import Tensor, nn
 from mbr.onednn import empty
 
 
+# Bytes reserved for each store from the start. Until they are written to, they take no memory.
+_CPU_ROOM = 64 << 20
+
+
 class View:
     """Where the rows of one model call find their keys. All layers share its indexes."""
 
@@ -65,7 +69,7 @@ class Nodes:
     def write(self, start: int, keys: Tensor, values: Tensor) -> None:
         stop = start + keys.shape[0]
         if stop > self.keys.shape[0]:
-            room = 2 * stop + 8192 * keys.is_cpu
+            room = 2 * stop + keys.is_cpu * _CPU_ROOM // keys[0].nbytes
             self.keys, self.values = _enlarged(self.keys[:start], room), _enlarged(self.values[:start], room)
         self.keys[start:stop], self.values[start:stop] = keys, values
 

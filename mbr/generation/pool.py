@@ -25,7 +25,7 @@ def draw_pools(
 ) -> list[list[Draft]]:
     """For each input, the beam search's output if any, then each path's. `only` needs shared rows."""
     job = rules.job
-    limits, wanted = Limits(job, max_rows, plan.beams), np.array(only or range(len(job.prompts)))
+    limits, wanted = Limits(rules, max_rows, plan.beams), np.array(only or range(len(job.prompts)))
     if not shares_rows(rules):
         return sample_with_stock(rules, plan, limits)
 

@@ -66,7 +66,7 @@ def _match_mean(ids: NDArray, starts: Indexes, size: int, rows: Indexes, columns
     for i, row in enumerate(rows):
         grams, total = ids[starts[row] : starts[row + 1]], 0.0
         for gram in grams:
-            total += min(max(mean[gram] - used[gram], 0.0), 1.0)
+            total += min(max(float(mean[gram] - used[gram]), 0.0), 1.0)
             used[gram] += 1
         for gram in grams:
             used[gram] = 0

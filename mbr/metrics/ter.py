@@ -86,7 +86,7 @@ def _edits(text: NDArray, reference: NDArray) -> int:
             _advance(ahead[i], ahead[i + 1], text[i], reference, band[i + 1, 0], band[i + 1, 1])
         _fill_behind(behind, text, reference, band)
         aligned, text_errors, reference_errors = _align(ahead, text, reference)
-        best, best_place = (np.int64(0), np.int64(0), np.int64(0), np.int64(0)), 0
+        best, best_place = (0, 0, 0, 0), 0
         for start in range(n):
             for match in range(max(start - _FARTHEST_MATCH, 0), min(start + _FARTHEST_MATCH + 1, m)):
                 for length in range(1, min(_LONGEST_PHRASE, n - start, m - match) + 1):
@@ -111,7 +111,7 @@ def _edits(text: NDArray, reference: NDArray) -> int:
                         edits = _NEVER
                         for j in range(band[last, 0], band[last, 1]):
                             edits = min(edits, trial[last, j] + behind[last, j])
-                        option = np.int64(ahead[n, m] - edits), length, -start, -target
+                        option = int(ahead[n, m] - edits), length, -start, -target
                         if option > best:
                             best, best_place = option, place
                         trials += 1

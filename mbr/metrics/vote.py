@@ -33,7 +33,7 @@ class Exact(BlockMetric):
 
     def aggregate(self, encoded: Indexes, rows: Indexes, columns: Indexes, weights: Scores) -> Scores:
         votes = np.bincount(encoded[columns], weights * (encoded[columns] > 0), minlength=len(encoded) + 1)
-        return votes[encoded[rows]]
+        return votes[encoded[rows]].astype(float)
 
     def _answer(self, text: str) -> str | None:
         if self._pattern:

@@ -27,7 +27,11 @@ def numbers(text: str) -> Counter[str]:
 def describe_segments(records: Iterable[Record], config: MBRConfig) -> Iterator[dict[str, Any]]:
     metric, task = load_metric(config.metric), Select(config, top=SHOWN)
     for record in records:
-        best, counts, source = (next(task.selections([record])), Counter(record["candidates"]), record.get("source"))
+        best, counts, source = (
+            next(task.selections([record])),
+            Counter[str](record["candidates"]),
+            record.get("source"),
+        )
         gold = record["reference"] if isinstance(record.get("reference"), str) else None
         texts = [ranked.text for ranked in best.ranking[:IN_HEAT_MAP]]
         heat = metric.pairwise(texts, texts, source)

@@ -43,8 +43,8 @@ class Race(Strategy, ABC):
 class Prune(Race):
     """Confidence-based pruning (Cheng & Vlachos 2023): drop what a bootstrap says will not catch up."""
 
-    alpha: float = 0.99
-    start: int = 8
+    alpha: float = 0.995
+    start: int = 12
     resamples: int = 500
     stops_early = True
 
@@ -74,7 +74,7 @@ class Prune(Race):
 
 @dataclass
 class Halving(Race):
-    """Sequential halving (Jinnai & Ariu 2024), within `budget` metric calls. By default, 11.5% of all."""
+    """Sequential halving (Jinnai & Ariu 2024), within `budget` metric calls. By default, just under 12% of all."""
 
     budget: int | None = None
 
@@ -95,14 +95,13 @@ class Halving(Race):
     def reach(self, table: UtilityTable, rows: Indexes, used: int, top: int) -> int:
         first_seen = np.sort(np.unique(table.references[0], return_index=True)[1])
         scored, left = int(np.searchsorted(first_seen, used)), self._pairs_left(table)
-        # The rounds share the budget evenly, up to the one that can afford every reference.
-        rounds = 1
-        while (
-            len(rows) >> (rounds - 1) > top
-            and (len(rows) >> (rounds - 1)) * (len(first_seen) - scored) * rounds > 2 * left
-        ):
-            rounds += 1
-        fresh = max(left // rounds // len(rows), min(left // len(rows), 1))
+        # The rounds share the budget evenly, up to the one that can afford every reference. The first
+        # takes two shares, as it has no earlier references to build on.
+        own = shares = 1 if used else 2
+        survivors = len(rows)
+        while survivors > top and survivors * (len(first_seen) - scored) * shares > left:
+            survivors, shares = survivors // 2, shares + 1
+        fresh = max(left * own // shares // len(rows), min(left // len(rows), 1))
         return int(first_seen[scored + fresh]) if scored + fresh < len(first_seen) else table.size
 
     def keep(self, gains: Scores, weights: Scores, top: int, random: Generator) -> slice:
@@ -110,7 +109,7 @@ class Halving(Race):
 
     def _pairs_left(self, table: UtilityTable) -> int:
         cost = table.metric.calls_per_pair
-        default = max(int(0.115 * len(table.rows) * len(table.columns)), SMALL_POOL, len(table.rows)) * cost
+        default = max(int(0.119 * len(table.rows) * len(table.columns)), SMALL_POOL, len(table.rows)) * cost
         return ((self.budget or default) - table.calls) // cost
 
 

@@ -150,7 +150,7 @@ def merge(ids: Indexes, shares: Scores) -> tuple[Indexes, Scores]:
     """The distinct ids, each with its total weight."""
     totals = np.bincount(ids, shares)
     columns = np.flatnonzero(totals)
-    return columns, totals[columns]
+    return columns, totals[columns].astype(float, copy=False)
 
 
 def mean(matrix: Scores, weights: Scores) -> Scores:
@@ -158,7 +158,7 @@ def mean(matrix: Scores, weights: Scores) -> Scores:
 
 
 def rounded(values: Scores) -> Scores:
-    return np.round(values / (np.abs(values).max() or 1), 12)
+    return (values / float(np.abs(values).max() or 1)).round(12)
 
 
 def _places(ids: Indexes, among: Indexes) -> Indexes:

@@ -152,7 +152,7 @@ def test_ray_survives_a_killed_worker(job):
         pass
     os.kill(int(worker), signal.SIGKILL)
     Path("gate").unlink()
-    assert process.communicate(timeout=200)[1] is not None
+    process.communicate(timeout=200)
     assert Path("out").read_text() == WINNERS
     assert Path("log").read_text().split().count("700") == 2
 
@@ -177,4 +177,5 @@ def test_a_ray_cluster_continues_a_run_and_reports_mistakes(job):
         )
         head.communicate("\n")
     assert (Path("out").read_text(), redone()) == (WINNERS, 256)
-    assert "segment 1: model-based weights need logprobs" in error_of(failed)
+    assert "segment 1: model-based weights need logprobs" in failed.stderr.decode().splitlines()[-1]
+    assert b"Traceback" not in failed.stderr

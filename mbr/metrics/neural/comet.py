@@ -56,7 +56,7 @@ class CometBase(Metric):
 class Head(nn.Module):
     """Its last layer stays in float32, so that close scores stay apart in half precision."""
 
-    def __init__(self, layers: nn.Sequential, runner: Runner) -> None:
+    def __init__(self, layers: Any, runner: Runner) -> None:
         super().__init__()
         self.dtype = runner.dtype
         self.body, self.last = runner.place(layers[:-2]), runner.place(layers[-2:], torch.float32)

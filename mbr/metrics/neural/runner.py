@@ -42,7 +42,8 @@ class Runner:
     def run(self, sequences: Sequence[Ids], pad: int, forward: Callable[[Tensor, Tensor], Any]) -> list:
         """`forward(ids, mask)[row]` for each sequence. Equal sequences are computed once."""
         waiting = sorted(set(sequences), key=lambda ids: (-len(ids), ids))
-        budget, start, results = _CPU_TOKENS if self.on_cpu else _ACCELERATOR_TOKENS, 0, {}
+        budget, start = _CPU_TOKENS if self.on_cpu else _ACCELERATOR_TOKENS, 0
+        results: dict[Ids, Any] = {}
         while start < len(waiting):
             width = len(waiting[start])
             batch = waiting[start : start + max(budget // width, 1)]
