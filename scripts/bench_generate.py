@@ -1,6 +1,5 @@
 """MBR generation beside stock `generate`, CTranslate2 and ZurichNLP's mbr, on the CPU."""
 
-import argparse
 import json
 import os
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import torch
 import transformers as hf
-from timing import lines, peak_megabytes, row, seconds
+from timing import arguments, lines, peak_megabytes, row, seconds
 
 from mbr import MBRConfig, MBRGenerator, Translator
 
@@ -98,14 +97,14 @@ def ctranslate2():
                 settings = {"beam_size": 1, "sampling_topk": 10, "num_hypotheses": 64, "max_decoding_length": 128}
                 peer.translate_batch(inputs, max_batch_size=size, **settings)
 
-            size = min((1, 2, 4, 8), key=lambda size: seconds(partial(run, size, sorted(tokens, key=len)[40:48])))
+            size = min((2, 4, 8, 16), key=lambda size: seconds(partial(run, size, sorted(tokens, key=len)[10:26])))
             translator = Translator(T5, "en", "de", config, max_new_tokens=128, device="cpu", dtype=dtype)
             name = f"CTranslate2 {theirs}, batch {size}, against {dtype}"
             compare(name, seconds(partial(run, size)), *ours(partial(translator, texts)))
 
 
 def zurich():
-    prompts, (model, tokenizer) = [PREFIX + text for text in sentences(4)], load(T5)
+    prompts, (model, tokenizer) = [PREFIX + text for text in sentences(3)], load(T5)
     script = Path(__file__).with_name("peer_zurich.py")
     request = json.dumps([T5, 64, prompts]).encode()
     peer = json.loads(
@@ -132,7 +131,7 @@ def translate():
             inputs = tokenizer(prompts[first : first + size], return_tensors="pt", padding=True)
             model.generate(**inputs, num_beams=4, max_new_tokens=256)
 
-    peer, size = min((seconds(partial(beam, size)), size) for size in (8, 16, 32))
+    peer, size = min((seconds(partial(beam, size)), size) for size in (16, 32, 64))
     command = [
         sys.executable,
         "-m",
@@ -155,16 +154,13 @@ def translate():
 
 def memory():
     longest = max(sentences(100), key=len)
-    for texts, samples in (([longest], 1024), (sentences(100), 8), (sentences(100) * 6, 8)):
+    for texts, samples in (([longest], 1024), (sentences(100), 2), (sentences(100) * 4, 2)):
         code = f"import mbr; mbr.Translator({T5!r}, 'en', 'de', mbr.MBRConfig({samples}), device='cpu')({texts!r})"
         row(f"peak MB, {len(texts)} sources, N={samples}", peak_megabytes(code))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (single, chat, whisper, ctranslate2, zurich, translate, memory)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a data folder, as docs/benchmarks.md describes")
-    parser.add_argument("parts", nargs="+", choices=parts)
+    parser = arguments(__doc__, (single, chat, whisper, ctranslate2, zurich, translate, memory))
     parser.add_argument("--samples", type=int, nargs="+", default=[16, 64, 256])
     parser.add_argument("--sentences", type=int, default=8)
     parser.add_argument("--offset", type=int, default=11, help="the first line to take")
@@ -174,4 +170,4 @@ if __name__ == "__main__":
     hf.logging.disable_progress_bar()
     row("work", "peer s", "mbr s", "speed-up", "without oneDNN")
     for name in args.parts:
-        parts[name]()
+        globals()[name]()

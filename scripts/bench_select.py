@@ -1,6 +1,5 @@
 """Exact chrF selection beside fastChrF; memory for a large pool; start-up time."""
 
-import argparse
 import subprocess
 import sys
 from functools import partial
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import fastchrf
 import numpy as np
-from timing import peak_megabytes, pools, row, seconds
+from timing import arguments, peak_megabytes, pools, row, seconds
 
 import mbr
 
@@ -57,9 +56,8 @@ def start_up():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a data folder, as docs/benchmarks.md describes")
-    parser.add_argument("--pools", type=int, default=9, help="how many pools to average over")
+    parser = arguments(__doc__)
+    parser.add_argument("--pools", type=int, default=4, help="how many pools to average over")
     args = parser.parse_args()
     speed(args.data, args.pools)
     memory(args.data)

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import argparse
 import json
 import subprocess
 import sys
@@ -29,9 +30,46 @@ def lines(path):
 
 def pools(data):
     """Pools of 1024: fastChrF's benchmark input, then t5-small's samples."""
-    sampled = [json.loads(line)["candidates"] for line in lines(data / "pools/t5-small-8x1024.jsonl")]
+    sampled = [record["candidates"] for record in records(data / "pools/t5-small-8x1024.jsonl")]
     return [lines(data / "pools/fastchrf-1024.txt"), *sampled]
 
 
 def row(*cells):
     print("| " + " | ".join(f"{c:.4g}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
+
+
+def once(work):
+    """The result of `work()` and its seconds."""
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def records(path):
+    return [json.loads(line) for line in lines(path)]
+
+
+def systems(data, pair):
+    return sorted((data / "wmt22" / pair / "systems").glob("*.txt"))
+
+
+class Mbrs:
+    """peer_mbrs.py, running in the environment that `peers.sh mbrs` made."""
+
+    def __init__(self, environment):
+        command = [environment / "bin/python", "-E", Path(__file__).with_name("peer_mbrs.py")]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def __call__(self, metric, pools, settings=None, **request):
+        request |= {"metric": metric, "pools": pools, "settings": settings}
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+
+def arguments(description, parts=(), mbrs=False, data="a data folder, as docs/benchmarks.md describes"):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help=data)
+    if parts:
+        parser.add_argument("parts", nargs="+", choices=[part.__name__ for part in parts])
+    if mbrs:
+        parser.add_argument("--mbrs", type=Path, required=True, help="the environment that `peers.sh mbrs` made")
+    return parser

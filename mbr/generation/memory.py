@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from mbr.onednn import empty
 
-
 # Bytes reserved for each store from the start. Until they are written to, they take no memory.
 _CPU_ROOM = 64 << 20
 

@@ -1,0 +1,116 @@
+"""Whole `mbr` processes: beside `mbrs-decode`, as their input grows, and combining WMT22 systems."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from timing import arguments, lines, records, row, seconds, systems
+
+import mbr
+
+MBR = [sys.executable, "-m", "mbr"]
+
+
+def write(name, texts):
+    (path := work / name).write_text("".join(f"{text}\n" for text in texts), encoding="utf-8")
+    return path
+
+
+def usage(name, *command):
+    start = time.perf_counter()
+    # A small parent, since a child's peak memory starts from its parent's.
+    report = "import resource, subprocess, sys; subprocess.check_call(sys.argv[1:]); print(*resource.getrusage(-1)[:3])"
+    output = subprocess.check_output([sys.executable, "-c", report, *MBR, *command, "-q", "-o", work / "out"])
+    user, system, peak = map(float, output.split())
+    wall = time.perf_counter() - start
+    row(name, f"{wall:.1f} s", f"{(user + system) / wall:.2f} cores", f"{peak / 1024:.0f} MB")
+
+
+def peer():
+    files = systems(args.data, "en-de")
+    joined = write("joined", (text for texts in zip(*map(lines, files)) for text in texts))
+    theirs = [
+        args.mbrs / "bin/mbrs-decode",
+        joined,
+        "-n",
+        str(len(files)),
+        "--metric",
+        "chrf",
+        "--metric.fastchrf",
+        "true",
+    ]
+    clean = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    run = partial(subprocess.run, check=True, capture_output=True)
+    slow = seconds(partial(run, [*theirs, "--quiet", "-o", work / "theirs"], env=clean), 12)
+    fast = seconds(partial(run, [*MBR, "select", *files, "-o", work / "ours"]), 5)
+    same = sum(a.strip() == b.strip() for a, b in zip(lines(work / "ours"), lines(work / "theirs")))
+    row("mbrs-decode s, mbr select s, speed-up, same lines", slow, fast, slow / fast, same)
+
+
+def select():
+    pools = [record["candidates"][2:34] for record in records(args.data / "pools/t5-small-150x66.jsonl")]
+    for count in (10_000, 100_000):
+        with (work / "pools.jsonl").open("w") as file:
+            file.writelines(json.dumps({"candidates": pools[i % len(pools)]}) + "\n" for i in range(count))
+        usage(f"select, {count} pools of 32", "select", work / "pools.jsonl")
+
+
+def translate():
+    sources = lines(args.data / "wmt14/en-de/source.txt")[:3000]
+    for step in (10, 1):
+        flags = ["-m", "google-t5/t5-small", "--from", "en", "--to", "de", *args.flags.split()]
+        usage(f"translate, {len(sources[::step])} lines", "translate", write("sources", sources[::step]), *flags)
+
+
+def chrf(paths, gold):
+    return [scores[0].score for scores in mbr.score(list(map(lines, paths)), [lines(gold)], ["chrf"])]
+
+
+def combine():
+    """chrF against reference A. Weights are fitted on the odd lines and tested on the even ones."""
+    row("pair", "lines", "best system", "plain MBR", "fitted")
+    for pair in ("en-de", "en-zh"):
+        files, gold = systems(args.data, pair), args.data / "wmt22" / pair / "ref.A.txt"
+        dev, test = ([write(f"{half}-{p.name}", lines(p)[half::2]) for p in (*files, gold)] for half in (0, 1))
+        subprocess.check_call([*MBR, "fit", *dev[:-1], "--gold", dev[-1], "-o", work / "fitted.yaml"])
+        for name, inputs, flags in (
+            ("all", files, []),
+            ("plain", test[:-1], []),
+            ("fitted", test[:-1], ["--config", work / "fitted.yaml"]),
+        ):
+            subprocess.check_call([*MBR, "select", *inputs, *flags, "-q", "-o", work / name])
+        *singles, combined = chrf([*files, work / "all"], gold)
+        row(pair, "all", max(singles), combined, "-")
+        *singles, plain, fitted = chrf([*test[:-1], work / "plain", work / "fitted"], test[-1])
+        row(pair, "even", max(singles), plain, fitted)
+
+
+def published():
+    """The largest gap between `mbr.score` and the organisers' scores against reference A."""
+    with open(args.data / "wmt22/automatic-scores.tsv", encoding="utf-8") as file:
+        table = {(r["pair"], r["system"], r["metric"]): r["score"] for r in csv.DictReader(file, delimiter="\t")}
+    for pair in ("en-de", "de-en", "en-zh"):
+        files = systems(args.data, pair)
+        scores = mbr.score(list(map(lines, files)), [lines(args.data / "wmt22" / pair / "ref.A.txt")])
+        gaps = [
+            abs(cell.score - float(table[pair, path.stem, name]))
+            for path, cells in zip(files, scores)
+            for name, cell in zip(("bleu-A", "chrf-A"), cells)
+        ]
+        row(pair, f"{len(gaps)} scores", max(gaps))
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__, (peer, select, translate, combine, published), mbrs=True)
+    parser.add_argument("--flags", default="", help="further flags for `mbr translate`")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        for name in args.parts:
+            globals()[name]()
