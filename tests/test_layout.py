@@ -1,0 +1,29 @@
+"""Imports go one way."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import mbr
+
+ROOT = Path(mbr.__file__).parent
+LAYERS = ["spec", "shadow", "onednn", "loading", "metrics", "selection", "config", "generation", "corpus", "report", "cli"]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_from_those_below(layer):
+    files = [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/**/*.py")]
+    assert files
+    for file in files:
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom):
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
+            for name in names:
+                if name.startswith("mbr."):
+                    assert name.split(".")[1] in LAYERS[: LAYERS.index(layer) + 1], f"{file} imports {name}"
+
+
+def test_every_module_has_a_layer():
+    assert {path.stem for path in ROOT.iterdir() if path.name[0] != "_" and path.name != "py.typed"} == set(LAYERS)
