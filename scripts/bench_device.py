@@ -13,7 +13,12 @@ DEVICE = torch.accelerator.current_accelerator(check_available=True) or "cpu"
 LLAMA = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_key_value_heads": 8}
 MODELS = {
     "t5-small's shape, float32": (hf.AutoModelForSeq2SeqLM, hf.T5Config(decoder_start_token_id=0), torch.float32, 32),
-    "a 1.5B Llama's shape, bfloat16": (hf.AutoModelForCausalLM, hf.LlamaConfig(vocab_size=128256, **LLAMA), torch.bfloat16, 350),
+    "a 1.5B Llama's shape, bfloat16": (
+        hf.AutoModelForCausalLM,
+        hf.LlamaConfig(vocab_size=128256, **LLAMA),
+        torch.bfloat16,
+        350,
+    ),
 }
 
 

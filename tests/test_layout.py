@@ -8,7 +8,19 @@ import pytest
 import mbr
 
 ROOT = Path(mbr.__file__).parent
-LAYERS = ["spec", "shadow", "onednn", "loading", "metrics", "selection", "config", "generation", "corpus", "report", "cli"]
+LAYERS = [
+    "spec",
+    "shadow",
+    "onednn",
+    "loading",
+    "metrics",
+    "selection",
+    "config",
+    "generation",
+    "corpus",
+    "report",
+    "cli",
+]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

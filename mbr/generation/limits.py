@@ -27,7 +27,7 @@ class Limits:
         else:
             torch.empty(_CPU_LOGITS_BYTES, dtype=torch.uint8, device="cpu")
             self.cache_bytes = max(_CPU_CACHE_BYTES, sum(weight.nbytes for weight in model.parameters()))
-            room = _CPU_LOGITS_BYTES * (1 if rules.processors else 2)  # each processor makes a copy
+            room = _CPU_LOGITS_BYTES * (1 if rules.processors else 2)  # processors and biases make copies
             default = min(max(room // (4 * vocabulary), 96), 512)
         self.rows = max_rows or max(default, self.least)
         self.ceiling = _PATHS_PER_ROW * self.rows

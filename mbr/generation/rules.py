@@ -13,21 +13,25 @@ from mbr.generation.sampling import WARPERS
 
 _WARPERS = tuple(warper for warper, _ in WARPERS.values())
 _WATERMARKS = (hf.WatermarkLogitsProcessor, hf.SynthIDTextWatermarkLogitsProcessor)
-# These read nothing but the row that they are given.
-_SHAREABLE = (
-    *_WARPERS,
-    hf.ExponentialDecayLengthPenalty,
+# These ban the same tokens in every row, and do nothing else to a distribution.
+_BANS = (
     hf.ForcedBOSTokenLogitsProcessor,
     hf.ForcedEOSTokenLogitsProcessor,
-    hf.InfNanRemoveLogitsProcessor,
     hf.LogitNormalization,
     hf.MinLengthLogitsProcessor,
     hf.MinNewTokensLengthLogitsProcessor,
+    hf.SuppressTokensAtBeginLogitsProcessor,
+    hf.SuppressTokensLogitsProcessor,
+)
+# These read nothing but the row that they are given.
+_SHAREABLE = (
+    *_WARPERS,
+    *_BANS,
+    hf.ExponentialDecayLengthPenalty,
+    hf.InfNanRemoveLogitsProcessor,
     hf.NoBadWordsLogitsProcessor,
     hf.NoRepeatNGramLogitsProcessor,
     hf.SequenceBiasLogitsProcessor,
-    hf.SuppressTokensAtBeginLogitsProcessor,
-    hf.SuppressTokensLogitsProcessor,
     hf.WhisperTimeStampLogitsProcessor,
     hf.EosTokenCriteria,
     hf.MaxLengthCriteria,
@@ -48,6 +52,7 @@ class Rules:
         unwanted = (*_WARPERS, hf.ForcedEOSTokenLogitsProcessor) if job.own_budget else _WARPERS
         self.processors = [p for p in processors if p in (own or ()) or not isinstance(p, unwanted)]
         self.shareable = all(type(rule) in _SHAREABLE for rule in (*self.processors, *criteria))
+        self.only_bans = all(map(_is_ban, self.processors))
         # A watermark follows the warpers.
         self.watermarks = [p for p in self.processors if isinstance(p, _WATERMARKS)]
 
@@ -68,6 +73,10 @@ class Rules:
                 scores = self._for_rows(processor, inputs)(ids, scores)
         return scores
 
+    def banned(self, ids: Tensor, logits: Tensor, inputs: NDArray) -> Tensor:
+        """The tokens that no row may take next, given `only_bans`. One row is enough to find them."""
+        return self.constrain(ids[:1], torch.zeros_like(logits[:1]), inputs[:1])[0].isneginf().nonzero()[:, 0]
+
     def stops(self, ids: Tensor, inputs: NDArray) -> tuple[NDArray, NDArray]:
         """Which sequences end with their last token, and which of those the length limit cut off."""
         ended = (ids[:, -1].cpu().numpy()[:, None] == np.array(self.end_tokens)).any(axis=1)
@@ -86,3 +95,9 @@ class Rules:
                     processor = copy(processor)
                     setattr(processor, name, rows[inputs * len(rows) // len(self.job.prompts)])
         return processor
+
+
+def _is_ban(processor: hf.LogitsProcessor) -> bool:
+    if type(processor) is hf.NoBadWordsLogitsProcessor:
+        return all(len(word) == 1 for word in processor.sequence_bias)
+    return type(processor) in _BANS

@@ -5,6 +5,7 @@ and exactly distributed. Rows split where their paths differ, and go when their 
 output and the beams are more paths over the same rows.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -65,7 +66,7 @@ class Sampler:
         kinds, stop = self.kinds[self.paths], 0
         for logits in chunks:
             start, stop = stop, stop + len(logits)
-            logprobs, scores = self._normalise(logits, slice(start, stop))
+            scores, logprobs, shift = self._normalise(logits, slice(start, stop))
             here = (start <= self.rows) & (self.rows < stop)
             for kind, sampling in enumerate(self.plan.samplings):
                 if len(paths := np.flatnonzero(here & (kinds == kind))):
@@ -75,9 +76,11 @@ class Sampler:
                         check_scores(best)
                     else:
                         chosen = draw(scores, sampling, rows, numbers[paths].to(scores.device))
-                    tokens[paths], gains[paths] = chosen.cpu().numpy(), logprobs[rows, chosen].cpu().numpy()
+                    tokens[paths] = chosen.cpu().numpy()
+                    gains[paths] = (logprobs[rows, chosen] + shift[rows]).cpu().numpy()
             if len(mine := beam_rows[(start <= beam_rows) & (beam_rows < stop)]):
-                own = logprobs.index_select(0, torch.as_tensor(mine - start, device=logprobs.device))
+                rows = torch.as_tensor(mine - start, device=scores.device)
+                own = logprobs.index_select(0, rows).add_(shift[rows, None])
                 values, best = top(self.rules.constrain(self.ids[mine], own, self.inputs[mine]), self.beams.choices)
                 options.append([x.cpu().numpy() for x in (values, best, own.gather(1, best))])
         edges = Edges(self.rows, tokens, gains)
@@ -88,16 +91,21 @@ class Sampler:
         at = np.searchsorted(beam_rows, places), choices
         return Edges(*map(np.concatenate, zip(edges, (places, tokens_of[at], gains_of[at]))))
 
-    def _normalise(self, logits: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
-        """The model's own log-probabilities, and those under the constraints."""
-        scores = self.rules.constrain(self.ids[rows], logits, self.inputs[rows])
-        constrained = scores is not logits
-        # In place: a new tensor of this size costs more in page faults than the arithmetic.
-        logprobs = torch.log_softmax(logits, 1, out=logits)
-        if constrained:
-            scores = scores.contiguous()
-            torch.log_softmax(scores, 1, out=scores)
-        return logprobs, scores
+    def _normalise(self, logits: Tensor, rows: slice) -> tuple[Tensor, Tensor, Tensor]:
+        """Log-probabilities under the constraints; then the model's own, as a matrix and a shift for each row.
+
+        It works in place, since a new tensor of this size costs more in page faults than the arithmetic.
+        """
+        ids, inputs, shift = self.ids[rows], self.inputs[rows], logits.new_zeros(len(logits))
+        if not self.rules.only_bans:
+            scores = self.rules.constrain(ids, logits, inputs).log_softmax(1)
+            return scores, torch.log_softmax(logits, 1, out=logits), shift
+        if not self.rules.processors or not len(banned := self.rules.banned(ids, logits, inputs)):
+            return torch.log_softmax(logits, 1, out=logits), logits, shift
+        lost = logits.index_select(1, banned).logsumexp(1)
+        best = logits.index_fill_(1, banned, -math.inf).amax(1)
+        kept = best - torch.log_softmax(logits, 1, out=logits).amax(1)
+        return logits, logits, kept - torch.logaddexp(kept, lost)
 
     def _grow(self, edges: Edges, step: int) -> NDArray:
         """Record what ends, and make one row of each distinct edge that goes on. Returns their parents."""

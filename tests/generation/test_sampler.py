@@ -121,6 +121,8 @@ def test_the_frequency_test_catches_a_biased_sampler(bias, monkeypatch):
         {"length_penalty": 0.0},
         {"early_stopping": "never"},
         {"min_new_tokens": 3, "no_repeat_ngram_size": 2, "forced_eos_token_id": 1},
+        {"bad_words_ids": [[4], [7]], "min_new_tokens": 3, "forced_eos_token_id": 1, "renormalize_logits": True},
+        {"suppress_tokens": [4, 7], "forced_bos_token_id": 5},
         {"repetition_penalty": 1.5, "renormalize_logits": True},
     ],
     ids=str,
@@ -134,10 +136,20 @@ def test_beam_search_equals_stock(family, settings):
         assert [tiny.ids_of(texts[0]) for texts in out.candidates] == expected
 
 
-def test_logprobs_are_the_models_own():
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"suppress_tokens": [5, 6, 7]},
+        {"forced_bos_token_id": 9, "forced_eos_token_id": 1, "min_new_tokens": 8, "bad_words_ids": [[4]]},
+        {"no_repeat_ngram_size": 1, "bad_words_ids": [[4, 5]]},
+    ],
+)
+def test_logprobs_are_the_models_own(settings):
     model = tiny.model("t5")
     inputs = tiny.inputs(model)
-    out = tiny.run(model, inputs, {"top_k": 1, "temperature": 0.5}, suppress_tokens=[5, 6, 7])
+    out = tiny.run(model, inputs, {"top_k": 1, "temperature": 0.5}, **settings)
+    fast, plain = (tiny.run(model, inputs, **settings, use_cache=cached) for cached in (True, False))
+    assert fast.candidates == plain.candidates
     for source, texts, logprobs in zip(unpadded(inputs), out.candidates, out.logprobs):
         assert logprobs == pytest.approx([tiny.logprob(model, source, tiny.ids_of(t)) for t in texts], abs=1e-3)
         assert max(logprobs) < -1

@@ -17,7 +17,7 @@ from mbr.onednn import pack_in_place
 Ids = tuple[int, ...]
 
 # Tokens in a batch. On a CPU, small batches stay in cache and need little padding.
-_CPU_TOKENS, _ACCELERATOR_TOKENS = 768, 32768
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 384, 32768
 # Texts along each side of a tile.
 _CPU_TILE, _ACCELERATOR_TILE = 16, 96
 
