@@ -3,7 +3,7 @@
 from copy import deepcopy
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -29,3 +29,16 @@ def shadow(model: M, configs: dict[int, Any] | None = None) -> M:
     if "config" in state:
         state["config"] = deepcopy(state["config"], configs)
     return clone
+
+
+class InPlace:
+    """Stands for a bias in `logits + bias`, and adds it without a second tensor of that size."""
+
+    def __init__(self, bias: Tensor) -> None:
+        self.bias = bias
+
+    def to(self, device: Any) -> "InPlace":
+        return InPlace(self.bias.to(device))
+
+    def __radd__(self, logits: Tensor) -> Tensor:
+        return logits.add_(self.bias)

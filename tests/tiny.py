@@ -55,6 +55,8 @@ def model(family, vocab_size=24, **changes):
     built = (hf.AutoModelForSeq2SeqLM if family in SEQ2SEQ else hf.AutoModelForCausalLM).from_config(config)
     if family in ("t5", "mt5", "gemma2", "gemma3_text", "mamba", "openai-gpt"):  # they start out too sure of themselves
         built.get_output_embeddings().weight.data *= 0.3
+    if hasattr(built, "final_logits_bias"):
+        built.final_logits_bias.normal_(std=0.3)
     return built.to(DEVICE).eval()
 
 

@@ -69,6 +69,8 @@ def run_job(
         else:
             results = run_locally(task, unfinished(), bar.advance, typed)
         try:
+            if total and not (workers or ray_address):  # on a cluster, only the workers load a model
+                task.screen(_chunks(records, task))
             with closing(results):
                 for result in results:
                     text = "".join(f"{line}\n" for line in result.lines)

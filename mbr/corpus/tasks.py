@@ -4,9 +4,9 @@ import os
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -45,6 +45,10 @@ class Task(ABC):
 
     @abstractmethod
     def __call__(self, records: list[Record], progress: Progress | None = None) -> Result: ...
+
+    def screen(self, chunks: Iterable[list[Record]]) -> None:
+        """Raise what a late record would. Mending the input then would start the job afresh."""
+        return
 
     def can_use_gpu(self) -> bool:
         return bool(re.search(r"comet|bertscore|metricx|bleurt|\.py", f"{self.config.metric} {self.config.strategy}"))
@@ -113,14 +117,22 @@ class Translate(Task):
             logging.disable_progress_bar()
         return Translator(self.model, config=config, **self.options)
 
-    def __call__(self, records: list[Record], progress: Progress | None = None) -> Result:
-        translator = self.translator
+    def screen(self, chunks: Iterable[list[Record]]) -> None:
+        start = 0
+        for records in chunks:
+            self._run(self.translator.encode, records, start)
+            start += len(records)
+
+    def _run(self, method: Callable[[list[str]], Any], records: list[Record], start: int = 0) -> Any:
         from mbr.generation.translator import TooLongError
 
         try:
-            translations = translator.translate([record["source"] for record in records], self.top, progress)
+            return method([record["source"] for record in records])
         except TooLongError as error:
-            raise SegmentError(error.index, f" {error.problem}") from error
+            raise SegmentError(start + error.index, f" {error.problem}") from error
+
+    def __call__(self, records: list[Record], progress: Progress | None = None) -> Result:
+        translations = self._run(partial(self.translator.translate, top=self.top, progress=progress), records)
         if self.output == "text":
             lines = [" ".join(translation.text.splitlines()) for translation in translations]
         else:

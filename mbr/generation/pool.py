@@ -12,7 +12,7 @@ from mbr.generation.sampler import Sampler
 from mbr.generation.stock import sample_with_stock
 from mbr.generation.tree import Spares
 from mbr.onednn import accelerate
-from mbr.shadow import can_shadow, shadow
+from mbr.shadow import InPlace, can_shadow, shadow
 
 
 def shares_rows(rules: Rules) -> bool:
@@ -33,6 +33,8 @@ def draw_pools(
     if shadowed:
         model = shadow(model)
         accelerate(model, head=model.get_output_embeddings())
+        if hasattr(model, "final_logits_bias"):  # the BART family's
+            vars(model)["final_logits_bias"] = InPlace(model.final_logits_bias)
     tree = shadowed and TreeRows.suits(job)
 
     pools: dict[int, list[Draft]] = {index: [] for index in wanted}

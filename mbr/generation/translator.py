@@ -93,7 +93,7 @@ class Translator:
     ) -> list[Translation]:
         """Each text's translation with its pool. `progress` is told how many more are done."""
         texts = [text.strip() for text in as_texts("texts", texts)]
-        ids = {i: self._encode(i, text) for i, text in enumerate(texts) if text}
+        ids = self.encode(texts)
         results = [Translation("", Pool(Samples([""], [0.0], [0], [False])), None, False) for _ in texts]
         report = progress or (lambda count: None)
         report(len(texts) - len(ids))
@@ -102,6 +102,10 @@ class Translator:
                 results[i] = translation
             report(len(batch))
         return results
+
+    def encode(self, texts: list[str]) -> dict[int, list[int]]:
+        """The input ids of the texts that are not blank, by index. One that is too long is an error."""
+        return {i: self._encode(i, text) for i, text in enumerate(map(str.strip, texts)) if text}
 
     def _encode(self, index: int, text: str) -> list[int]:
         if len(text) > _MAX_CHARACTERS:

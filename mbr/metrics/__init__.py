@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from mbr.metrics.base import BlockMetric, Metric
 from mbr.metrics.combined import Symmetric
@@ -15,7 +15,6 @@ __all__ = ["METRICS", "BlockMetric", "Metric", "MetricSpec", "check_metric", "lo
 
 MetricSpec = str | Metric | Callable[..., float]
 
-ENTRY_POINTS = "mbr.metrics"
 # Name -> where the class lives, and the options that the name implies. Modules load on use.
 METRICS: dict[str, tuple[str, dict[str, str]]] = {
     "chrf": ("chrf:ChrF", {}),
@@ -57,9 +56,15 @@ def check_metric(spec: MetricSpec) -> None:
     if not isinstance(spec, str) or (name := parse(spec)[0]) in METRICS:
         return
     if not name.endswith(".py"):
-        check_choice("metric", name, [*METRICS, *sorted(entry_points(group=ENTRY_POINTS).names)])
+        check_choice("metric", name, [*METRICS, *sorted(_installed().names)])
     elif not Path(name).is_file():
         raise ValueError(f"there is no plug-in file {name}")
+
+
+def _installed() -> Any:
+    from importlib.metadata import entry_points
+
+    return entry_points(group="mbr.metrics")
 
 
 @lru_cache(maxsize=8)
@@ -71,6 +76,6 @@ def _load(spec: str, code: bytes | None) -> Metric:
         home, implied = METRICS[name]
         metric = build(name, resolve_name(f"mbr.metrics.{home}"), implied | options)
     else:
-        plugin = entry_points(group=ENTRY_POINTS)[name].load() if code is None else read_plugin(Path(name))
+        plugin = _installed()[name].load() if code is None else read_plugin(Path(name))
         metric = adopt(name, plugin, options)
     return Symmetric(metric) if symmetric else metric

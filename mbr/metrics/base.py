@@ -3,7 +3,6 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
 from typing import Any, Literal
 
 import numpy as np
@@ -79,6 +78,8 @@ class Metric(ABC):
     @property
     def signature(self) -> str:
         """The name and settings, for reporting results reproducibly."""
+        from importlib.metadata import version
+
         settings = self.settings() | {"version": version("mbr-decoding")}
         return "|".join([self.name, *(f"{key}:{value}" for key, value in settings.items())])
 

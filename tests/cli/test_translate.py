@@ -50,7 +50,9 @@ def test_jsonl_and_a_cut_off_line(model):
     assert b"line 1 was cut off" in result.stderr
 
 
-def test_a_line_too_long_for_the_model(model):
+def test_a_line_too_long_for_the_model(model, folder):
+    folder({"in": "x\n" * 99 + "x " * 40})
+    assert "in, line 100 has 40 tokens" in error_of(mbr("translate", "in", "-m", model))  # before any output
     assert "line 2 has 40 tokens" in error_of(mbr("translate", "-m", model, stdin=b"x\n" + b"x " * 40 + b"\nx\n"))
 
 
