@@ -18,6 +18,7 @@ from mbr.shadow import Forward
 
 # A packed weight is a second copy, so larger models multiply with their weights as they are.
 MAX_PACKED_BYTES = 4 << 30
+_MANY_ROWS = 512  # more come from an encoder or a prompt, in any number
 _SLAB = 2048
 _SMALL = 1 << 16  # weights with fewer numbers gain nothing
 
@@ -47,6 +48,12 @@ def pack_in_place(model: nn.Module) -> None:
             layer.weight = nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
 
 
+def rounded_up(rows: int) -> int:
+    """oneDNN compiles and keeps a kernel for each number of rows, so use few: 16 for each doubling."""
+    step = 1 << max(rows.bit_length() - 5, 0)
+    return -(-rows // step) * step
+
+
 def multiply(x: Tensor, y: Tensor) -> Tensor:
     """`x @ y.T`."""
     return _linear(x, y, None) if y.is_cpu and _preferred(y.dtype) else nn.functional.linear(x, y)
@@ -60,7 +67,10 @@ class Product(Forward):
         self.transposed, self.bias, self.pack = isinstance(layer, Conv1D), layer.bias, pack
 
     def __call__(self, x: Tensor) -> Tensor:
-        return _linear(x, self.slabs[0], self.bias)
+        if (rows := x.numel() // x.shape[-1]) <= _MANY_ROWS:
+            return _linear(x, self.slabs[0], self.bias)
+        padded = nn.functional.pad(x.flatten(0, -2), (0, 0, 0, -rows % (_MANY_ROWS // 4)))
+        return _linear(padded, self.slabs[0], self.bias)[:rows].unflatten(0, x.shape[:-1])
 
     def split(self, weight: Tensor) -> Sequence[Tensor]:
         return [weight]

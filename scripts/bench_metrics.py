@@ -57,7 +57,7 @@ def paragraphs(pair, size, sentences):
 
 def shapes():
     """Milliseconds for one pool."""
-    sentences, long = pools(args.data)[0], partial(paragraphs, "en-de", sentences=26)
+    sentences, long = pools(args.data)[0], partial(paragraphs, "en-de", sentences=33)
     inputs = {"8 sentences": sentences[:8], "1024 sentences": sentences, "8 paragraphs": long(8)}
     inputs |= {"1024 paragraphs": long(1024), "256 Chinese": paragraphs("en-zh", 256, 3)}
     row(f"paragraphs of {len(long(1)[0].split())} words", *inputs)

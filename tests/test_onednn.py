@@ -13,6 +13,7 @@ def always(monkeypatch):
     monkeypatch.setenv("MBR_ONEDNN", "1")
     monkeypatch.setattr(onednn, "_SMALL", 0)
     monkeypatch.setattr(onednn, "_SLAB", 10)
+    monkeypatch.setattr(onednn, "_MANY_ROWS", 16)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "qwen2"])
@@ -20,7 +21,7 @@ def always(monkeypatch):
 @torch.no_grad()
 def test_products_are_the_plain_ones_even_after_a_silent_update(family, packed_bytes, monkeypatch):
     monkeypatch.setattr(onednn, "MAX_PACKED_BYTES", packed_bytes)
-    model, ids = tiny.model(family).cpu(), torch.tensor([[3, 4, 5], [6, 7, 8]])
+    model, ids = tiny.model(family).cpu(), torch.tensor([[3, 4, 5] * 3, [6, 7, 8] * 3])
     for _ in range(2):
         fast = shadow(model)
         onednn.accelerate(fast, head=fast.lm_head)
@@ -29,3 +30,14 @@ def test_products_are_the_plain_ones_even_after_a_silent_update(family, packed_b
         for weight in model.parameters():
             weight.data.view(-1)[3] += 0.5  # as an adapter merge does
     assert not any("forward" in vars(module) for module in model.modules())
+
+
+@pytest.mark.parametrize("family", ["marian", "llama"])
+def test_padded_rows_change_no_sample(family, monkeypatch):
+    model = tiny.model(family).cpu()
+    inputs, config, calls = tiny.inputs(model).to("cpu"), {"num_samples": 150, "max_rows": 99}, tiny.record_rows(model)
+    fast = tiny.run(model, inputs, config)
+    assert all(rows in (onednn.rounded_up(rows), 99) for rows in calls)
+    assert max(calls) > 64
+    monkeypatch.setenv("MBR_ONEDNN", "0")
+    assert tiny.run(model, inputs, config).candidates == fast.candidates

@@ -17,6 +17,7 @@ from mbr.generation import attention
 from mbr.generation.job import Job
 from mbr.generation.limits import out_of_memory
 from mbr.generation.tree import Spares, Tree
+from mbr.onednn import Product, rounded_up
 
 # Model arguments that have one row for each input, and those that are the same for all rows.
 _PER_INPUT = ("attention_mask", "decoder_attention_mask", "position_ids", "decoder_position_ids", "token_type_ids")
@@ -68,20 +69,21 @@ class Rows:
         self.kwargs = self.job.model._update_model_kwargs_for_generation(
             ModelOutput(), self.kwargs, is_encoder_decoder=self.encoded is not None
         )
-        for rows in self._reorder(parents, same_rows):
+        for rows, count in self._reorder(parents, same_rows):
             inputs, encoded = self.inputs[rows], self.encoded
             if encoded is not None:
                 # The cache has the cross-attention keys by now, so only the shape matters.
                 encoded = type(encoded)(last_hidden_state=encoded.last_hidden_state[:1].expand(len(inputs), -1, -1))
-            yield self._forward(ids[rows], inputs, encoded, next_sequence_length=1)
+            yield self._forward(ids[rows], inputs, encoded, next_sequence_length=1)[:count]
 
     def finish(self) -> None:
         """Called when the last row has ended."""
 
-    def _reorder(self, parents: NDArray, same_rows: bool) -> Iterator[slice]:
+    def _reorder(self, parents: NDArray, same_rows: bool) -> Iterator[tuple[Any, int]]:
+        """The rows of each model call, and how many of them are not padding."""
         if not same_rows:
             self.cache.reorder_cache(torch.as_tensor(parents))
-        yield slice(None)
+        yield slice(None), len(parents)
 
     def _forward(self, ids: Tensor, inputs: NDArray, encoded: ModelOutput | None, **stage: Any) -> Tensor:
         kwargs = {key: value[inputs] for key, value in self.kwargs.items()}
@@ -111,6 +113,7 @@ class TreeRows(Rows):
         super().__init__(job, model, inputs)
         self.max_rows, self.spares = max_rows, spares
         self.tree: Tree | None = None
+        self.pads = isinstance(getattr(model.get_output_embeddings(), "forward", None), Product)
 
     def finish(self) -> None:
         if self.tree and self.tree.paths.is_cpu:
@@ -121,7 +124,7 @@ class TreeRows(Rows):
         source = sys.modules[type(job.model.base_model).__module__]
         return hasattr(source, "ALL_ATTENTION_FUNCTIONS") and Tree.suits(new_cache(job.model)[1])
 
-    def _reorder(self, parents: NDArray, same_rows: bool) -> Iterator[slice]:
+    def _reorder(self, parents: NDArray, same_rows: bool) -> Iterator[tuple[Any, int]]:
         if self.tree is None:
             self.tree = Tree(self.cache, self.spares)
             self.cache = self.tree.cache
@@ -129,9 +132,11 @@ class TreeRows(Rows):
         self.tree.grow(parents, self.inputs)
         chunks = -(-len(parents) // self.max_rows)
         for i in range(chunks):
-            rows = slice(i * len(parents) // chunks, (i + 1) * len(parents) // chunks)
+            start, stop = i * len(parents) // chunks, (i + 1) * len(parents) // chunks
+            size = min(rounded_up(stop - start), self.max_rows) if self.pads else stop - start
+            rows = np.minimum(np.arange(start, start + size), stop - 1)
             self.tree.focus(rows)
-            yield rows
+            yield rows, stop - start
 
     def _forward(self, *arguments: Any, **stage: Any) -> Tensor:
         if self.tree is None:

@@ -77,13 +77,13 @@ class Tree:
             self.held = alive
         self.groups = np.searchsorted(self.held, inputs)
 
-    def focus(self, rows: slice) -> None:
-        """Say which rows the next model call has."""
+    def focus(self, rows: NDArray) -> None:
+        """Say which rows the next model call has. Repeats of the last write to nodes not yet in use."""
         view = View(self.paths[rows], self.groups[rows])
         for memory in self.memories:
             memory.view = view
         for layer in self.layers:
-            layer.first_node, layer.length = self.first_node + rows.start, self.length
+            layer.first_node, layer.length = self.first_node + int(rows[0]), self.length
 
     def check(self) -> None:
         """A model that computed its attention without us has computed it from placeholders."""
