@@ -19,15 +19,22 @@ class Runs:
 
     def __init__(self, path: Path, items: Iterable[Any], size: int, unit: str = "lines") -> None:
         self.path, self.items, self.size, self.unit, self.count = path, iter(items), size, unit, 0
+        self.last: Any = None
 
     def take(self) -> list[Any]:
         run = list(islice(self.items, self.size))
         self.count += len(run)
+        self.last = run[-1] if run else self.last
         return run
 
     def summary(self) -> str:
-        self.count += sum(1 for _ in self.items)
+        while self.take():
+            pass
         each = f" ({self.count / self.size:g} segments of {self.size})" if self.size > 1 else ""
+        if isinstance(self.last, str) and not self.last.strip():
+            each += ", counting blank ones at its end"
+        elif isinstance(self.last, str) and "\r" in self.last:
+            each += ", as a carriage return alone ends no line"
         return f"{describe(self.path)} has {self.count} {self.unit}{each}"
 
 
@@ -105,6 +112,8 @@ class Pools:
 
 def _read_numbers(path: Path, encoding: str) -> Iterator[float]:
     for number, line in enumerate(read_lines(path, encoding), 1):
+        if not line.strip():
+            continue
         try:
             if not (value := float(line)) < math.inf:
                 raise ValueError

@@ -66,7 +66,7 @@ def test_sources_references_and_logprobs_from_files(folder):
             "text": TEXT,
             "src": "Größe\nKatze\n",
             "refs": "Größe\nx\nKatze\ny\n",
-            "lp": "-1\n-9\n-9\n-9\n-9\n-1e-1\n",
+            "lp": "-1\n-9\n-9\n-9\n-9\n-1e-1\n\n",
             "near.py": plugin,
         }
     )
@@ -88,6 +88,8 @@ def test_many_pools_keep_their_order():
 FILES = {
     "text": TEXT,
     "five": "a\n" * 5,
+    "padded": TEXT + "\n",
+    "mac": TEXT.replace("\n", "\r"),
     "three": "a\n" * 3,
     "latin1": b"a\n" * 6 + b"\xfc\n",
     "utf16": TEXT.encode("utf-16-le"),
@@ -111,6 +113,8 @@ FILES = {
         ("five -n 3", "five has 5 lines (1.66667 segments of 3)"),
         ("text -n 3 -s three", "text has 6 lines (2 segments of 3); three has 3 lines"),
         ("five three --metric comet", "five has 5 lines; three has 3 lines"),
+        ("padded -n 3", "counting blank ones at its end"),
+        ("mac -n 3", "a carriage return alone ends no line"),
         ("latin1 -n 1", "latin1, line 7: not utf-8 text. Set --encoding"),
         ("utf16 -n 1", "utf16, line 1: not utf-8 text"),
         ("long -n 1", "line 1: longer than the limit of 1000000"),
