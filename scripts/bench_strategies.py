@@ -23,6 +23,7 @@ STRATEGIES = {
     "prune": ("pruning_mbr", SCHEDULE | {"alpha": 0.995}),
     "prune:alpha=0.99,start=8": ("pruning_mbr", SCHEDULE),
     "prune:alpha=0.9,start=8": ("pruning_mbr", SCHEDULE | {"alpha": 0.9}),
+    "prune:start=32": None,
     "halving": None,
     "nbys": None,
     "lowrank": ("probabilistic_mbr", {}),
