@@ -142,6 +142,7 @@ def plot(table):
             panels, ["share of all pairs scored"] * 2 + ["seconds for a pool of 256"] * 2, ("regret", "agreement") * 2
         ):
             panel.set(xscale="log", xlabel=x, ylabel=y)
+            panel.tick_params(which="minor", labelbottom=False)
     figure.legend(*axes[0, -1].get_legend_handles_labels(), loc="outside lower center", ncols=7)
     figure.suptitle("Filled: mbr. Hollow: mbrs. Circles: 256 candidates. Squares: 1024.")
     figure.savefig(args.work / "strategies.png", dpi=70)

@@ -14,7 +14,7 @@ def examples(page):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples(page, folder, capsys):
     names = {}
     for code in examples(page):

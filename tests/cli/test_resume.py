@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,8 @@ def journaled():
 
 
 def start(*arguments, stdin=subprocess.DEVNULL):
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], stdin=stdin, stderr=subprocess.PIPE)
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], stdin=stdin, stderr=subprocess.PIPE, preexec_fn=heed)
 
 
 def interrupt(process, how=signal.SIGKILL):
@@ -69,10 +71,10 @@ def test_a_killed_run_continues(job, how):
     interrupt(start(*SELECT), how)
     assert Path("out").read_text() == "earlier"
     with (
-        next(Path().glob("out.*.partial")).open("a") as partial,
+        next(Path().glob("out.*.partial")).open("a") as output,
         next(Path().glob("out.*.journal")).open("a") as journal,
     ):
-        partial.write("half a li" * 9999)
+        output.write("half a li" * 9999)
         journal.write("0123")
     assert b"continuing after 256" in mbr(*SELECT).stderr
     assert (Path("out").read_text(), redone()) == (WINNERS, 256)
