@@ -1,21 +1,25 @@
 """Translation edit rate (Snover et al. 2006), equal to sacrebleu's, whose search limits are Tercom's."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.tokenizers.tokenizer_ter import TercomTokenizer
 
+from mbr.metrics.banded import cell, fill, lowest, new_matrix, window
 from mbr.metrics.base import BlockMetric, Indexes, Scores
-from mbr.metrics.jit import kernel
+from mbr.metrics.jit import kernel, popcount
 from mbr.metrics.ngrams import Sequences, words
 from mbr.metrics.tokens import space_out
 
 MAX_WORDS = 5000
 _LONGEST_PHRASE, _FARTHEST_MATCH, _MOST_TRIALS, _BAND = 10, 50, 1000, 25
-_NEVER = 1 << 28
+_WORDS_PER_THREAD = 20_000
 
 
 @dataclass
@@ -43,52 +47,59 @@ class TER(BlockMetric):
         return Sequences(ids, starts[: len(texts) + 1], size), Sequences(ids, starts[len(texts) :], size)
 
     def block(self, encoded: tuple[Sequences, Sequences], rows: Indexes, columns: Indexes) -> Scores:
-        hypotheses, references = encoded
-        return _rates(hypotheses.ids, hypotheses.starts, references.starts, rows, columns)
+        edits, lengths = count_edits(encoded, np.tile(rows, len(columns)), columns.repeat(len(rows)))
+        return np.where(lengths, 100 * edits / np.maximum(lengths, 1), 100 * (edits > 0)).reshape(len(columns), -1).T
+
+
+def count_edits(encoded: tuple[Sequences, Sequences], rows: Indexes, columns: Indexes) -> tuple[Indexes, Indexes]:
+    """The edits of aligned pairs, and their references' lengths. Pairs with one reference are best adjacent."""
+    hypotheses, references = encoded
+    lengths = np.diff(references.starts)[columns]
+    count = partial(_count, *hypotheses, references.starts)
+    if (parts := min(lengths.sum() // _WORDS_PER_THREAD, 64)) < 2:
+        return count(rows, columns), lengths
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return np.concatenate(
+            [*threads.map(count, np.array_split(rows, parts), np.array_split(columns, parts))]
+        ), lengths
 
 
 @kernel
-def _rates(ids: NDArray, starts: Indexes, reference_starts: Indexes, rows: Indexes, columns: Indexes) -> Scores:
-    rates = np.empty((len(rows), len(columns)))
-    for i, row in enumerate(rows):
-        for j, column in enumerate(columns):
-            text, reference = (
-                ids[starts[row] : starts[row + 1]],
-                ids[reference_starts[column] : reference_starts[column + 1]],
-            )
-            if len(text) and len(reference):
-                rates[i, j] = 100 * _edits(text.copy(), reference) / len(reference)
-            else:
-                rates[i, j] = 100 * (len(text) != len(reference))
-    return rates
+def _count(
+    ids: NDArray, starts: Indexes, size: int, reference_starts: Indexes, rows: Indexes, columns: Indexes
+) -> Indexes:
+    edits, places = np.empty(len(rows), np.int64), np.zeros(size, np.int64)
+    reference, matches = ids[:0], np.zeros((0, 0), np.uint64)
+    for pair, (row, column) in enumerate(zip(rows, columns)):
+        if not pair or column != columns[pair - 1]:
+            # A word now goes by a place that it has in the reference, from 1, or else by 0.
+            places[reference] = 0
+            reference = ids[reference_starts[column] : reference_starts[column + 1]]
+            matches = np.zeros((len(reference) + 1, len(reference) // 64 + 2), np.uint64)
+            for j, word in enumerate(reference):
+                places[word] = places[word] or j + 1
+                matches[places[word], j >> 6] |= np.uint64(1) << np.uint64(j & 63)
+            numbered = places[reference]
+        text = places[ids[starts[row] : starts[row + 1]]]
+        edits[pair] = _edits(text, numbered, matches) if len(text) and len(reference) else len(text) + len(reference)
+    return edits
 
 
 @kernel
-def _edits(text: NDArray, reference: NDArray) -> int:
+def _edits(text: Indexes, reference: Indexes, matches: NDArray) -> int:
     """Greedily make the phrase move that saves the most edits, while one does."""
     n, m = len(text), len(reference)
-    # Row i of the edit matrix is only filled from band[i, 0] up to band[i, 1].
-    band = np.empty((n + 1, 2), np.int64)
-    width = int(np.ceil(m / n / 2 + _BAND)) if m / n / 2 > _BAND else _BAND
-    for i in range(n + 1):
-        centre = int(np.floor(i * (m / n)))
-        band[i, 0], band[i, 1] = max(centre - width, 0), min(centre + width, m + 1) if 0 < i < n else m + 1
-    ahead, behind, trial = np.empty((3, n + 1, m + 2), np.int32)
-    for i in range(n + 1):  # a row reads its neighbours just outside their bands
-        low, high = max(band[max(i - 1, 0), 0] - 1, 0), band[min(i + 1, n), 1] + 1 if i else m + 2
-        ahead[i, low:high] = behind[i, low:high] = trial[i, low:high] = _NEVER
-    for j in range(m + 1):
-        ahead[0, j] = j
+    band, bits = new_matrix(n, m, int(np.ceil(m / n / 2 + _BAND)) if m / n / 2 > _BAND else _BAND)
     moved = text.copy()
-    moves = trials = 0
+    moves = trials = first = 0
     while True:
-        for i in range(n):
-            _advance(ahead[i], ahead[i + 1], text[i], reference, band[i + 1, 0], band[i + 1, 1])
-        _fill_behind(behind, text, reference, band)
-        aligned, text_errors, reference_errors = _align(ahead, text, reference)
+        fill(band, bits, matches, text, first, n, 0)
+        aligned, text_errors, reference_errors = _align(band, bits, text, reference)
         best, best_place = (0, 0, 0, 0), 0
         for start in range(n):
-            for match in range(max(start - _FARTHEST_MATCH, 0), min(start + _FARTHEST_MATCH + 1, m)):
+            stop = min(start + _FARTHEST_MATCH + 1, m)
+            match = _find(matches, text[start], max(start - _FARTHEST_MATCH, 0), stop)
+            while match < stop:
                 for length in range(1, min(_LONGEST_PHRASE, n - start, m - match) + 1):
                     if text[start + length - 1] != reference[match + length - 1]:
                         break
@@ -103,22 +114,18 @@ def _edits(text: NDArray, reference: NDArray) -> int:
                         if k > match and target == aligned[k - 1]:
                             continue
                         place = target - length if target > start + length else min(target, n - length)
-                        # Only the rows between the old and the new place change.
                         first, last = _move(text, moved, start, length, place)
-                        for i in range(first, last):
-                            above = ahead[i] if i == first else trial[i]
-                            _advance(above, trial[i + 1], moved[i], reference, band[i + 1, 0], band[i + 1, 1])
-                        edits = _NEVER
-                        for j in range(band[last, 0], band[last, 1]):
-                            edits = min(edits, trial[last, j] + behind[last, j])
-                        option = int(ahead[n, m] - edits), length, -start, -target
+                        option = fill(band, bits, matches, moved, first, last, 1), length, -start, -target
                         if option > best:
                             best, best_place = option, place
+                        for i in range(first, last):
+                            moved[i] = text[i]
                         trials += 1
                     if trials >= _MOST_TRIALS:
-                        return moves + ahead[n, m]
+                        return moves + cell(band, bits, n, m)
+                match = _find(matches, text[start], match + 1, stop)
         if best[0] <= 0:
-            return moves + ahead[n, m]
+            return moves + cell(band, bits, n, m)
         first, last = _move(text, moved, -best[2], best[1], best_place)
         for i in range(first, last):
             text[i] = moved[i]
@@ -126,47 +133,36 @@ def _edits(text: NDArray, reference: NDArray) -> int:
 
 
 @kernel
-def _advance(above: NDArray, row: NDArray, word: int, reference: NDArray, low: int, high: int) -> None:
-    left = _NEVER
-    if low == 0:
-        row[0] = left = above[0] + 1
-    for j in range(max(low, 1), high):
-        row[j] = left = min(above[j - 1] + (word != reference[j - 1]), above[j] + 1, left + 1)
+def _find(matches: NDArray, word: int, start: int, stop: int) -> int:
+    """The word's first place in the reference from `start`, or else `stop`."""
+    for first in range(start, stop, 64):
+        found = window(matches, word, first) & lowest(stop - first)
+        if found:
+            return first + popcount(~found & (found - np.uint64(1)))
+    return stop
 
 
 @kernel
-def _fill_behind(behind: NDArray, text: NDArray, reference: NDArray, band: Indexes) -> None:
-    """The edits from each cell to the end."""
-    n, m = len(text), len(reference)
-    for j in range(band[n, 0], m + 1):
-        behind[n, j] = m - j
-    for i in range(n - 1, 0, -1):
-        for j in range(band[i, 1] - 1, band[i, 0] - 1, -1):
-            diagonal = behind[i + 1, j + 1] + (text[i] != reference[j]) if j < m else _NEVER
-            behind[i, j] = min(diagonal, behind[i + 1, j] + 1, behind[i, j + 1] + 1)
-
-
-@kernel
-def _align(ahead: NDArray, text: NDArray, reference: NDArray) -> tuple[Indexes, Indexes, Indexes]:
+def _align(band: Indexes, bits: NDArray, text: Indexes, reference: Indexes) -> tuple[Indexes, Indexes, Indexes]:
     """How many words of the text go with the first j of the reference, and running counts of errors."""
     i, j = len(text), len(reference)
-    aligned, text_errors, reference_errors = (
-        np.zeros(j + 1, np.int64),
-        np.zeros(i + 1, np.int64),
-        np.zeros(j + 1, np.int64),
-    )
+    aligned, text_errors, reference_errors = np.zeros((3, max(i, j) + 1), np.int64)
+    edits = cell(band, bits, i, j)
     while i or j:
-        if i and j and ahead[i, j] == ahead[i - 1, j - 1] + (text[i - 1] != reference[j - 1]):
-            aligned[j] = i
-            text_errors[i] = reference_errors[j] = text[i - 1] != reference[j - 1]
-            i, j = i - 1, j - 1
-        elif i and ahead[i, j] == ahead[i - 1, j] + 1:
+        wrong = 1 if text[i - 1] != reference[j - 1] else 0
+        if i and j and edits == cell(band, bits, i - 1, j - 1) + wrong:
+            aligned[j], text_errors[i], reference_errors[j] = i, wrong, wrong
+            i, j, edits = i - 1, j - 1, edits - wrong
+        elif i and edits == cell(band, bits, i - 1, j) + 1:
             text_errors[i] = 1
-            i -= 1
+            i, edits = i - 1, edits - 1
         else:
             aligned[j], reference_errors[j] = i, 1
-            j -= 1
-    return aligned, text_errors.cumsum(), reference_errors.cumsum()
+            j, edits = j - 1, edits - 1
+    for k in range(1, len(aligned)):
+        text_errors[k] += text_errors[k - 1]
+        reference_errors[k] += reference_errors[k - 1]
+    return aligned, text_errors, reference_errors
 
 
 @kernel

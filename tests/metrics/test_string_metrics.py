@@ -64,7 +64,8 @@ def test_ter(hypotheses, references, options):
 
 
 @pytest.mark.parametrize(
-    ("vocabulary", "sizes"), [(4, (30, 34)), (40, (70, 64)), (25, (2, 130, 40)), (6, (9, 12, 14, 11))]
+    ("vocabulary", "sizes"),
+    [(4, (30, 34)), (40, (70, 64)), (25, (2, 130, 40)), (6, (9, 12, 14, 11)), (9, (3, 1, 190)), (200, (140, 129))],
 )
 def test_ter_reaches_the_limits_of_its_search(vocabulary, sizes):
     draw = random.Random(0)
@@ -74,6 +75,13 @@ def test_ter_reaches_the_limits_of_its_search(vocabulary, sizes):
         cut = draw.randrange(size)
         texts.append(" ".join(str(w if draw.random() < 0.85 else -1) for w in stem[cut:size] + stem[:cut]))
     check("ter", {}, texts, texts[1:], lambda h, r: TER().sentence_score(h, [r]).score)
+
+
+def test_ter_gives_the_same_on_several_threads(monkeypatch):
+    texts = [" ".join(words) for words in itertools.permutations("abcd")]
+    alone = load_metric("ter").pairwise(texts, texts)
+    monkeypatch.setattr("mbr.metrics.ter._WORDS_PER_THREAD", 50)
+    np.testing.assert_array_equal(load_metric("ter").pairwise(texts, texts), alone)
 
 
 @given(pools(), pools(), st.sampled_from(["rouge1", "rouge2", "rougeL"]), st.integers(0, 2), FLAGS)
