@@ -3,7 +3,7 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -37,17 +37,12 @@ def score(
         lines = [json_line({"output": str(path), **asdict(cell)}) for path, row in zip(outputs, table) for cell in row]
     else:
         rows = [["", *(cell.metric for cell in table[0])]]
-        for path, row in zip(outputs, table):
-            rows.append(
-                [
-                    str(path),
-                    *(
-                        f"{c.score:#.4g} ± {c.interval:.2g}" + (f" (p = {c.p_value:.3f})" if c.p_value else "")
-                        for c in row
-                    ),
-                ]
-            )
+        rows += [[str(path), *map(_shown, row)] for path, row in zip(outputs, table)]
         widths = [max(map(len, column)) for column in zip(*rows)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         lines += ["", *(f"{cell.metric}: {cell.signature}" for cell in table[0])]
     sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
+
+
+def _shown(cell: Any) -> str:
+    return f"{cell.score:#.4g} ± {cell.interval:.2g}" + (f" (p = {cell.p_value:.3f})" if cell.p_value else "")

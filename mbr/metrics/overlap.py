@@ -27,6 +27,10 @@ class Overlap:
     def bit_rows(self) -> list[tuple[Indexes, NDArray, NDArray, int]]:
         return [_pack(*grams) for grams in self.orders]
 
+    def aligned(self, rows: Indexes, columns: Indexes) -> Indexes:
+        """Matches [order, pair] of each row, clipped by the most that any of `columns[:, pair]` has."""
+        return np.array([_match_aligned(*grams, rows, columns) for grams in self.orders])
+
 
 class NgramMetric(BlockMetric):
     """A metric that is a formula over n-gram counts."""
@@ -71,6 +75,25 @@ def _match_mean(ids: NDArray, starts: Indexes, size: int, rows: Indexes, columns
         for gram in grams:
             used[gram] = 0
         matches[i] = total
+    return matches
+
+
+@kernel
+def _match_aligned(ids: NDArray, starts: Indexes, size: int, rows: Indexes, columns: Indexes) -> Indexes:
+    allowed, seen, matches = np.zeros(size, np.int32), np.zeros(size, np.int32), np.zeros(len(rows), np.int64)
+    for pair, row in enumerate(rows):
+        own = ids[starts[row] : starts[row + 1]]
+        for gram in own:
+            allowed[gram] = 0
+        for column in columns[:, pair]:
+            grams = ids[starts[column] : starts[column + 1]]
+            for gram in grams:
+                seen[gram] += 1
+            for gram in grams:
+                allowed[gram], seen[gram] = max(allowed[gram], seen[gram]), 0
+        for gram in own:
+            matches[pair] += allowed[gram] > 0
+            allowed[gram] -= 1
     return matches
 
 

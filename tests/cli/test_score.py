@@ -1,10 +1,14 @@
 import json
 
 import jiwer
+import numpy as np
 import pytest
 import sacrebleu
 from command import error_of, mbr
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sacrebleu.significance import PairedTest
+from texts import spaced
 
 import mbr as library
 
@@ -34,8 +38,42 @@ def test_scores_and_significance_are_sacrebleus(folder):
             expected.p_value,
             str(signatures[row["metric"]]),
         )
+        assert row["interval"] == pytest.approx(expected.ci, abs=1e-4)
     assert b"(p = 0.001)" in mbr("score", "poor", "good", "-r", "gold").stdout
     assert "short has 39 lines; gold has 40 lines" in error_of(mbr("score", "short", "-r", "gold"))
+
+
+@pytest.mark.parametrize(
+    ("spec", "oracle"),
+    [
+        ("bleu:tokenize=13a", sacrebleu.BLEU()),
+        ("bleu:tokenize=char,lowercase=true", sacrebleu.BLEU(tokenize="char", lowercase=True)),
+        ("chrf++", sacrebleu.CHRF(word_order=2)),
+        ("ter:normalized=true", sacrebleu.TER(normalized=True)),
+    ],
+)
+@settings(max_examples=30)
+@given(st.lists(st.tuples(*[spaced.map(lambda text: text[:60])] * 4), min_size=1, max_size=4), st.integers(1, 3))
+def test_corpus_scores_with_several_references(spec, oracle, lines, count):
+    output, *references = list(zip(*lines))[: count + 1]
+    ((result,),) = library.score([output], references, [spec])
+    assert result.score == pytest.approx(oracle.corpus_score(output, references).score)
+    assert f"nrefs:{count}" in result.signature
+
+
+def test_p_values_of_close_and_of_equal_outputs(monkeypatch):
+    monkeypatch.setattr("mbr.corpus.score._TEXTS_AT_ONCE", 7)
+    mixed = [*GOLD[:3], *POOR[3:8], *GOOD[8:]]
+    _, (close,), (equal,) = library.score([GOOD, mixed, GOOD], [GOLD], ["chrf"])
+    expected = PairedTest([("a", GOOD), ("b", mixed)], {"": sacrebleu.CHRF()}, [GOLD], "bs")()[1]["chrF2"][1]
+    assert 0.05 < close.p_value == expected.p_value
+    assert (equal.p_value, equal.paired_interval) == (1, 0)
+
+
+def test_the_paired_interval_of_a_mean_is_near_the_normal_one():
+    _, (result,) = library.score([GOOD, POOR], [GOLD], ["rouge1"])
+    gaps = np.subtract(*(library.load_metric("rouge1").score(texts, GOLD) for texts in (GOOD, POOR)))
+    assert result.paired_interval == pytest.approx(1.96 * gaps.std() / len(gaps) ** 0.5, rel=0.15)
 
 
 def test_other_metrics():
