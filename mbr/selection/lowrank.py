@@ -7,12 +7,14 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mbr.metrics.base import Scores
+from mbr.metrics.base import Indexes, Scores
 from mbr.selection.strategy import SMALL_POOL, Strategy
 from mbr.selection.table import Ranking, UtilityTable, mean, merge
 from mbr.spec import check_count
 
 _SWEEPS, _RIDGE = 6, 1.0
+
+Side = tuple[Indexes, int]  # each group's rows or columns, and how many there are in all
 
 
 @dataclass
@@ -34,35 +36,53 @@ class LowRank(Strategy):
         if each >= len(columns) or len(rows) * len(columns) <= SMALL_POOL:
             return table.exact()
         # Small groups of rows share their columns, so that the metric still scores blocks.
-        matrix, seen = np.zeros((len(rows), len(columns))), np.zeros((len(rows), len(columns)), dtype=bool)
+        groups = np.array_split(random.permutation(len(rows)), min(math.ceil(8 * self.reduction), len(rows)))
+        i = np.array([np.r_[group, groups[0][len(group) :]] for group in groups])  # filled up with unseen rows
+        j = np.empty((len(groups), each), np.int64)
+        cells, seen = np.zeros((*i.shape, each)), np.zeros((*i.shape, each), dtype=bool)  # [group, row, column]
         looks = np.zeros(len(columns))
-        for group in np.array_split(random.permutation(len(rows)), min(math.ceil(8 * self.reduction), len(rows))):
-            chosen = np.argsort((looks + random.random(len(columns))) / weights)[:each]
-            looks[chosen] += 1
-            cells = np.ix_(group, chosen)
-            matrix[cells], seen[cells] = table.cells(rows[group], columns[chosen]), True
-        own = rows[:, None] == columns  # a text against itself is no part of the pattern
-        filled = _complete(matrix, seen & ~own, self.rank, random)
-        if (seen & own).any():
-            filled[own] = matrix[seen & own].mean()
-        return table.rank(rows, mean(np.where(seen, matrix, filled), weights))
+        for g, group in enumerate(groups):
+            j[g] = np.argsort((looks + random.random(len(columns))) / weights)[:each]
+            looks[j[g]] += 1
+            cells[g, : len(group)], seen[g, : len(group)] = table.cells(rows[group], columns[j[g]]), True
+
+        own = seen & (rows[i][:, :, None] == columns[j][:, None])  # a text against itself is no part of the pattern
+        down, across = _factors(cells, seen & ~own, (i, len(rows)), (j, len(columns)), self.rank, random)
+        # The completed matrix is the factors' product, put right in the cells that are known.
+        errors = np.where(seen & ~own, cells - down[i] @ across[j].transpose(0, 2, 1), 0)
+        scores = mean(down, mean(across.T, weights))
+        scores += np.bincount(i.ravel(), np.einsum("gij,gj->gi", errors, weights[j]).ravel())
+        if own.any():
+            selves = np.full(len(rows), cells[own].mean())
+            selves[i[own.any(axis=2)]] = cells[own]
+            _, a, b = np.intersect1d(rows, columns, return_indices=True)
+            scores[a] += weights[b] * (selves[a] - (down[a] * across[b]).sum(axis=1))
+        return table.rank(rows, scores)
 
 
-def _complete(matrix: Scores, seen: NDArray, rank: int, random: Generator) -> Scores:
+def _factors(
+    cells: Scores, seen: NDArray, rows: Side, columns: Side, rank: int, random: Generator
+) -> tuple[Scores, Scores]:
     """Alternating ridge regression on the centred and scaled cells, with an offset for each row and column."""
-    centre, scale = matrix[seen].mean(), matrix[seen].std() or 1.0
-    mask = seen.astype(np.float32)
-    cells = ((matrix - centre) / scale).astype(np.float32) * mask
-    penalty = np.diag([_RIDGE] * rank + [0.01]).astype(np.float32)
+    centre, scale = cells[seen].mean(), cells[seen].std() or 1.0
+    mask, cells = seen.astype(np.float32), ((cells - centre) / scale).astype(np.float32)
+    penalty = np.diag([_RIDGE] * rank + [0.01])
 
-    def solve(cells: NDArray, mask: NDArray, other: NDArray) -> NDArray:
-        features = np.c_[other[:, :-1], np.ones(len(other), dtype=np.float32)]
-        outer = (features[:, :, None] * features[:, None, :]).reshape(len(other), -1)
-        grams = (mask @ outer).reshape(-1, rank + 1, rank + 1) + penalty
-        return np.linalg.solve(grams, ((cells - mask * other[:, -1]) @ features)[:, :, None])[:, :, 0]
+    def solve(cells: NDArray, mask: NDArray, side: Side, others: NDArray) -> NDArray:
+        features = np.concatenate([others[:, :, :-1], np.ones_like(others[:, :, :1])], axis=2)
+        outer = np.einsum("gja,gjb->gjab", features, features).reshape(*features.shape[:2], -1)
+        parts = np.concatenate([mask @ outer, (mask * (cells - others[:, None, :, -1])) @ features], axis=2)
+        sums = np.zeros((side[1], parts.shape[2]), np.float32)
+        for ids, part in zip(side[0], parts):
+            sums[ids] += part
+        equations = sums.reshape(len(sums), rank + 2, rank + 1)
+        return np.linalg.solve(equations[:, :-1] + penalty, equations[:, -1, :, None])[:, :, 0].astype(np.float32)
 
-    across = 0.1 * random.standard_normal((matrix.shape[1], rank + 1), dtype=np.float32)
+    across = 0.1 * random.standard_normal((columns[1], rank + 1), dtype=np.float32)
     for _ in range(_SWEEPS):
-        down = solve(cells, mask, across)
-        across = solve(cells.T, mask.T, down)
-    return centre + scale * (down[:, :-1] @ across[:, :-1].T + down[:, -1:] + across[:, -1]).astype(float)
+        down = solve(cells, mask, rows, across[columns[0]])
+        across = solve(cells.transpose(0, 2, 1), mask.transpose(0, 2, 1), columns, down[rows[0]])
+    return (
+        np.c_[scale * down[:, :-1], centre + scale * down[:, -1], np.full(len(down), scale)],
+        np.c_[across[:, :-1], np.ones(len(across)), across[:, -1]],
+    )
