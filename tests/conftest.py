@@ -53,3 +53,10 @@ def smollm():
 @pytest.fixture(scope="session")
 def whisper():
     return pretrained("AutoModelForSpeechSeq2Seq", "openai/whisper-tiny", "AutoProcessor")
+
+
+@pytest.fixture(scope="session")
+def neural(tmp_path_factory):
+    from tiny import neural_specs
+
+    return neural_specs(tmp_path_factory.mktemp("neural"))

@@ -1,6 +1,7 @@
 """Tiny random models of every family, and independent ways to compute what they should give."""
 
 import itertools
+import json
 
 import torch
 import transformers as hf
@@ -150,3 +151,27 @@ def comet(folder, kind="regression_metric", edit=lambda content: None):
     torch.save(content, folder / "checkpoints/model.ckpt")
     (folder / "hparams.yaml").write_text(f"class_identifier: {kind}\n")
     return f"comet:model={folder}"
+
+
+def neural_specs(folder):
+    """A small random checkpoint of each neural metric, as specs."""
+    kinds = {"comet": "regression_metric", "qe": "referenceless_regression_metric", "xcomet": "xcomet_metric"}
+    specs = {name: comet(folder / name, kind) for name, kind in kinds.items()}
+    base, metricx, bleurt = folder / "comet/base", folder / "metricx-24", folder / "bleurt"
+    hf.AutoModel.from_config(hf.AutoConfig.from_pretrained(base)).save_pretrained(base)
+
+    network = hf.MT5ForConditionalGeneration(hf.MT5Config(vocab_size=250112, **_T5 | {"d_model": 8}))
+    network.config.save_pretrained(metricx)
+    torch.save(network.state_dict() | {"lm_head.weight": torch.randn(250112, 8)}, metricx / "pytorch_model.bin")
+
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "a", "cat", "dog", "sat"]
+    hf.BertTokenizer({piece: i for i, piece in enumerate(pieces)}).save_pretrained(bleurt)
+    config = hf.BertConfig(vocab_size=len(pieces), num_attention_heads=2, num_labels=1, **_STACK)
+    (bleurt / "config.json").write_text(json.dumps(config.to_dict() | {"model_type": "bleurt"}))
+    tensors = hf.BertForSequenceClassification(config).state_dict()
+    torch.save({key.replace("bert.", "bleurt."): value for key, value in tensors.items()}, bleurt / "pytorch_model.bin")
+    return specs | {
+        "bertscore": f"bertscore:model={base},layer=1",  # its tokenizer states no length limit
+        "metricx": f"metricx:model={metricx},tokenizer={base}",
+        "bleurt": f"bleurt:model={bleurt}",
+    }

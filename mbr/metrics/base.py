@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mbr.metrics.encoded import Encoded, Indexes, Scores
 
-__all__ = ["BlockMetric", "Indexes", "Metric", "Pool", "Scores"]
+__all__ = ["BatchedMetric", "BlockMetric", "Indexes", "Metric", "Pool", "Scores"]
 
 Pool = tuple[Sequence[str], str | None]  # distinct texts, and their source
 
@@ -49,6 +49,10 @@ class Metric(ABC):
         if scores.shape != (len(hypotheses),):
             raise ValueError(f"it returned scores of shape {scores.shape} for {len(hypotheses)} pairs")
         return scores.reshape(len(rows), len(columns))
+
+    def both_ways(self, encoded: Any, rows: Indexes, columns: Indexes) -> tuple[ArrayLike, ArrayLike]:
+        """`block`, then `block` with the roles swapped, for a metric in which the two share work."""
+        return self.block(encoded, rows, columns), self.block(encoded, columns, rows)
 
     def aggregate(self, encoded: Any, rows: Indexes, columns: Indexes, weights: Scores) -> ArrayLike:
         """Score each of `rows` against the weighted mean of the encoded references at `columns`."""
@@ -101,3 +105,13 @@ class BlockMetric(Metric):
         pools = [Encoded(self, source) for source in given]
         pairs = [pool.add("texts", pair) for pool, *pair in zip(pools, hypotheses, references, strict=True)]
         return np.array([pool.matrix(ids[:1], ids[1:])[0, 0] for pool, ids in zip(Encoded.together(pools), pairs)])
+
+
+class BatchedMetric(BlockMetric):
+    """A block metric that encodes several pools at once."""
+
+    @abstractmethod
+    def encode_many(self, pools: Sequence[Pool]) -> list: ...
+
+    def encode(self, texts: Sequence[str], source: str | None = None) -> Any:
+        return self.encode_many([(texts, source)])[0]

@@ -67,6 +67,7 @@ def _bleu(
                     else:
                         stand_in *= decay
                         above *= stand_in
-                brevity = min(1 - lengths[j] / totals[0, i], 0.0)
-                scores[i, j] = 100 * np.exp(brevity + np.log(above / below) / used)
+                brevity = np.exp(1 - lengths[j] / totals[0, i]) if lengths[j] > totals[0, i] else 1.0
+                mean = np.sqrt(np.sqrt(above / below)) if used == 4 else (above / below) ** (1 / used)  # for speed
+                scores[i, j] = 100 * brevity * mean
     return scores

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mbr.metrics.base import BlockMetric, Indexes, Metric, Pool, Scores
+from mbr.metrics.base import BatchedMetric, Indexes, Metric, Pool, Scores
 
 
-class Symmetric(BlockMetric):
+class Symmetric(BatchedMetric):
     """The harmonic mean of u(h, r) and u(r, h) (Müller & Sennrich 2021); below 0, the smaller one."""
 
     def __init__(self, metric: Metric) -> None:
@@ -29,13 +29,16 @@ class Symmetric(BlockMetric):
         return self.metric.encode_many(pools)
 
     def block(self, encoded: Any, rows: Indexes, columns: Indexes) -> Scores:
-        there = np.asarray(self.metric.block(encoded, rows, columns), dtype=np.float64)
-        back = np.asarray(self.metric.block(encoded, columns, rows), dtype=np.float64).T
-        smaller = np.minimum(there, back)
-        return np.divide(2 * there * back, there + back, out=smaller, where=smaller > 0)
+        there, back = (np.asarray(scores, np.float64) for scores in self.metric.both_ways(encoded, rows, columns))
+        smaller = np.minimum(there, back.T)
+        return np.divide(2 * there * back.T, there + back.T, out=smaller, where=smaller > 0)
+
+    def both_ways(self, encoded: Any, rows: Indexes, columns: Indexes) -> tuple[Scores, Scores]:
+        scores = self.block(encoded, rows, columns)
+        return scores, scores.T
 
 
-class Sum(BlockMetric):
+class Sum(BatchedMetric):
     """A weighted sum of metrics, in which a lower-is-better one is subtracted."""
 
     def __init__(self, metrics: Sequence[Metric], weights: Sequence[float]) -> None:
@@ -62,6 +65,13 @@ class Sum(BlockMetric):
         for metric, state, factor in zip(self.metrics, encoded, self.factors):
             total += factor * np.asarray(metric.block(state, rows, columns if metric.needs_reference else columns[:1]))
         return total
+
+    def both_ways(self, encoded: tuple, rows: Indexes, columns: Indexes) -> tuple[Any, Any]:
+        if not all(metric.needs_reference for metric in self.metrics):
+            return super().both_ways(encoded, rows, columns)
+        parts = (metric.both_ways(state, rows, columns) for metric, state in zip(self.metrics, encoded))
+        there, back = (sum(f * np.asarray(s) for f, s in zip(self.factors, side)) for side in zip(*parts))
+        return there, back
 
     def aggregate(self, encoded: tuple, rows: Indexes, columns: Indexes, weights: Scores) -> Scores:
         total = np.zeros(len(rows))

@@ -13,7 +13,7 @@ Indexes = NDArray[np.int64]
 Scores = NDArray[np.float64]
 
 # The most rows and columns scored at once: it bounds memory and keeps the n-gram kernel in cache.
-BLOCK_ROWS, BLOCK_COLUMNS = 512, 256
+BLOCK = 256
 # Pools are encoded together until they hold this many texts.
 _BATCH_TEXTS = 1024
 
@@ -66,11 +66,17 @@ class Encoded:
 
     def blocks(self, rows: Indexes, columns: Indexes) -> Iterator[tuple[slice, slice, Scores]]:
         """The matrix of `rows` by `columns`, in pieces of bounded size."""
-        for top in range(0, len(rows), BLOCK_ROWS):
-            for left in range(0, len(columns), BLOCK_COLUMNS):
-                down, across = slice(top, top + BLOCK_ROWS), slice(left, left + BLOCK_COLUMNS)
+        square = len(rows) > BLOCK and np.array_equal(rows, columns)
+        for top in range(0, len(rows), BLOCK):
+            for left in range(top if square else 0, len(columns), BLOCK):
+                down, across = slice(top, top + BLOCK), slice(left, left + BLOCK)
                 ids = rows[down], columns[across]
-                yield down, across, self._checked(self._call(self.metric.block, self.state, *ids), *ids)
+                if square and left > top:
+                    there, back = self._call(self.metric.both_ways, self.state, *ids)
+                    yield across, down, self._checked(back, *reversed(ids))
+                else:
+                    there = self._call(self.metric.block, self.state, *ids)
+                yield down, across, self._checked(there, *ids)
 
     def matrix(self, rows: Indexes, columns: Indexes) -> Scores:
         matrix = np.empty((len(rows), len(columns)))

@@ -10,8 +10,8 @@ import regex
 from numpy.typing import NDArray
 from rapidfuzz.distance import LCSseq
 
-from mbr.metrics.base import BlockMetric, Indexes, Scores
-from mbr.metrics.edits import compare, number_words
+from mbr.metrics.base import Scores
+from mbr.metrics.edits import EditMetric, number_words
 from mbr.metrics.ngrams import MAX_ORDER, Sequences, ngrams, skip_bigrams, words
 from mbr.metrics.overlap import NgramMetric
 from mbr.metrics.tokens import space_out, splitter
@@ -26,11 +26,11 @@ _WORD = {"auto": regex.compile(r"[\p{L}\p{M}\p{N}]+"), "ascii": regex.compile("[
 class _Measured:
     measure: Measure = "f1"
 
-    def ratio(self, matches: NDArray, hypotheses: NDArray, references: NDArray) -> Scores:
-        """From 0 to 1, given the matches [row, column] and each side's size."""
+    def ratio(self, values: NDArray, hypotheses: NDArray, references: NDArray) -> Scores:
+        """From 0 to 1, given the matches `values` [row, column] and each side's size."""
         share = {"f1": 0.5, "precision": 1.0, "recall": 0.0}[self.measure]
         # No size means no match, so the tiny addend only turns 0 / 0 into 0.
-        return matches / ((share * hypotheses + 1e-300)[:, None] + (1 - share) * references)
+        return values / ((share * hypotheses + 1e-300)[:, None] + (1 - share) * references)
 
     def formula(self, matches: NDArray, hypotheses: Scores, references: Scores) -> Scores:
         return self.ratio(matches[0], hypotheses[0], references[0])
@@ -67,14 +67,13 @@ class RougeN(_Rouge, NgramMetric):
 
 
 @dataclass
-class RougeL(_Rouge, BlockMetric):
+class RougeL(_Rouge, EditMetric):
     """By the longest common subsequence of words."""
+
+    scorer = LCSseq.similarity
 
     def encode(self, texts: Sequence[str], source: str | None = None) -> list:
         return number_words(self.split(texts))
-
-    def block(self, encoded: list, rows: Indexes, columns: Indexes) -> Scores:
-        return self.ratio(*compare(LCSseq.similarity, encoded, rows, columns))
 
 
 @dataclass

@@ -4,7 +4,6 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 import tiny
-import transformers as hf
 from command import python
 from huggingface_hub.errors import GatedRepoError
 
@@ -14,18 +13,14 @@ from mbr.metrics.neural import checkpoint
 POOL = [f"{a} {b} w{i}" for i, (a, b) in enumerate(zip("abcdefghij" * 4, ["cat", "dog dog", "a b c d"] * 13))]
 
 
-@pytest.fixture(scope="module")
-def comet(tmp_path_factory):
-    return tiny.comet(tmp_path_factory.mktemp("comet"))
+@pytest.fixture
+def comet(neural):
+    return neural["comet"]
 
 
-@pytest.fixture(scope="module")
-def bertscore(tmp_path_factory):
-    """Its tokenizer states no length limit."""
-    folder = tmp_path_factory.mktemp("bert")
-    tiny.comet(folder)
-    hf.AutoModel.from_config(hf.AutoConfig.from_pretrained(folder / "base")).save_pretrained(folder / "base")
-    return f"bertscore:model={folder / 'base'},layer=1"
+@pytest.fixture
+def bertscore(neural):
+    return neural["bertscore"]
 
 
 @pytest.mark.parametrize("name", ["comet", "bertscore"])

@@ -1,5 +1,6 @@
 import itertools
 import random
+from pathlib import Path
 
 import fastchrf
 import numpy as np
@@ -59,29 +60,19 @@ class Points(BlockMetric):
 
 
 @pytest.fixture(scope="module")
-def metrics(tmp_path_factory):
-    kinds = {"comet": "regression_metric", "qe": "referenceless_regression_metric", "xcomet": "xcomet_metric"}
-    specs = {name: tiny.comet(tmp_path_factory.mktemp(name), kind) for name, kind in kinds.items()}
-    base = specs["comet"].removeprefix("comet:model=") + "/base"
-    tiny.hf.AutoModel.from_config(tiny.hf.AutoConfig.from_pretrained(base)).save_pretrained(base)
-    return specs | {
-        "bertscore": f"bertscore:model={base},layer=1",
-        "sum": f"sum:metrics=chrf;{specs['qe']}",
-        "plug-in": Counting(),
-    }
+def metrics(neural):
+    module = Path(__file__).parents[2] / "metrics/jaccard.py"
+    return neural | {"sum": f"sum:metrics=chrf;{neural['qe']}", "evaluate": str(module), "plug-in": Counting()}
 
 
-# MetricX and BLEURT are scored as XCOMET is, and an `evaluate` module as any plug-in.
 @pytest.mark.filterwarnings("ignore:.*reads only the first")
-@pytest.mark.parametrize(
-    "name", [*sorted(METRICS.keys() - {"metricx", "bleurt", "evaluate"}), "qe", "xcomet", "plug-in"]
-)
+@pytest.mark.parametrize("name", [*METRICS, "qe", "xcomet", "plug-in"])
 @pytest.mark.parametrize("strategy", SPECS.values())
 def test_every_metric_with_every_strategy(name, strategy, metrics, monkeypatch):
     metric = load_metric(metrics.get(name, name))
     pool = [text[:14] + str(i) for i, text in enumerate(POOL[:36])]
-    averages = name not in ("rougeL", "wer", "cer", "ter", "bertscore", "xcomet", "plug-in")
-    refused = {"aggregate": not averages, "centroid": name not in ("comet", "qe"), "diverse": name == "qe"}
+    pairwise = ("rougeL", "wer", "cer", "ter", "bertscore", "xcomet", "metricx", "bleurt", "evaluate", "plug-in")
+    refused = {"aggregate": name in pairwise, "centroid": name not in ("comet", "qe"), "diverse": name == "qe"}
     if refused.get(strategy.partition(":")[0]):
         monkeypatch.setattr(metric, "encode_many", None)
         with pytest.raises(ValueError, match=r"has no|reads no"):
@@ -90,7 +81,7 @@ def test_every_metric_with_every_strategy(name, strategy, metrics, monkeypatch):
     best = select(pool, source="s", metric=metric, strategy=strategy, top=3)
     assert len({ranked.text for ranked in best.ranking}) == 3
     assert all(np.isfinite(ranked.score) and pool[ranked.index] == ranked.text for ranked in best.ranking)
-    if name != "xcomet":
+    if name not in ("xcomet", "metricx", "bleurt"):
         assert select(pool, source="s", metric=metric, strategy=strategy, top=3) == best
 
 

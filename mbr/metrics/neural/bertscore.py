@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from mbr.metrics.base import BlockMetric, Indexes, Pool, Scores
+from mbr.metrics.base import BatchedMetric, Indexes, Pool, Scores
 from mbr.metrics.neural.runner import LastCall, Runner, cut, load_whole, loading, tokenize
 from mbr.onednn import multiply
 from mbr.spec import check_count
@@ -34,7 +34,7 @@ class Tokens(NamedTuple):
     weights: Tensor  # [token]; special tokens weigh nothing
 
 
-class BERTScore(BlockMetric):
+class BERTScore(BatchedMetric):
     def __init__(
         self,
         model: str = "google-bert/bert-base-multilingual-cased",
@@ -63,8 +63,11 @@ class BERTScore(BlockMetric):
         known = self.embed([text for texts, _ in pools for text in texts])
         return [[known[text] for text in texts] for texts, _ in pools]
 
-    @torch.inference_mode()
     def block(self, encoded: list[Tokens], rows: Indexes, columns: Indexes) -> Scores:
+        return self.both_ways(encoded, rows, columns)[0]
+
+    @torch.inference_mode()
+    def both_ways(self, encoded: list[Tokens], rows: Indexes, columns: Indexes) -> tuple[Scores, Scores]:
         lengths = np.array([len(tokens.weights) for tokens in encoded])
         down_order, across_order = (np.argsort(lengths[ids], kind="stable") for ids in (rows, columns))
         rows, columns = rows[down_order], columns[across_order]
@@ -76,9 +79,11 @@ class BERTScore(BlockMetric):
             recall[down, across] = (cosines.amax(1) * theirs.weights).sum(2)
             if mirrored:
                 precision[across, down], recall[across, down] = (recall[down, across].T, precision[down, across].T)
-        p, r = precision.cpu().double().numpy(), recall.cpu().double().numpy()
-        wanted = {"precision": p, "recall": r, "f1": 2 * p * r / np.where(p + r == 0, 1, p + r)}[self.measure]
-        return np.where(p * r == 0, 0, wanted)[np.ix_(np.argsort(down_order), np.argsort(across_order))]
+        cells = np.ix_(np.argsort(down_order), np.argsort(across_order))
+        p, r = precision.cpu().double().numpy()[cells], recall.cpu().double().numpy()[cells]
+        f = 2 * p * r / np.where(p + r == 0, 1, p + r)
+        there, back = {"precision": (p, r), "recall": (r, p), "f1": (f, f)}[self.measure]
+        return np.where(p * r == 0, 0, there), np.where(p * r == 0, 0, back).T
 
     def _embed(self, texts: list[str]) -> list[Tokens]:
         texts = [text and self.prefix + text for text in map(str.strip, texts)]

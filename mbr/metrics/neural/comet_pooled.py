@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mbr.metrics.base import BlockMetric, Indexes, Pool, Scores
+from mbr.metrics.base import BatchedMetric, Indexes, Pool, Scores
 from mbr.metrics.neural.checkpoint import Checkpoint, linear
 from mbr.metrics.neural.comet import CometBase, Head
 from mbr.metrics.neural.runner import LastCall, Runner
@@ -21,7 +21,7 @@ class Embedded(NamedTuple):
     source: Tensor
 
 
-class PooledComet(CometBase, BlockMetric):
+class PooledComet(CometBase, BatchedMetric):
     """The head's first layer reads h, r, h·r, |h-r|, h·s and |h-s|; without a reference, s stands for r.
 
     So it splits into a part for each hypothesis, one for each reference, and a symmetric one for each pair.
@@ -48,29 +48,44 @@ class PooledComet(CometBase, BlockMetric):
 
     def block(self, encoded: Embedded, rows: Indexes, columns: Indexes) -> Scores:
         if not self.needs_reference:
-            return self._against(encoded, rows, encoded.source[None]).repeat(len(columns), axis=1)
-        return self._against(encoded, rows, encoded.texts[columns], columns)
+            return self._against(encoded, rows, encoded.source).repeat(len(columns)).reshape(len(rows), -1)
+        return self._pairs(encoded, rows, columns, both=False)[0]
+
+    def both_ways(self, encoded: Embedded, rows: Indexes, columns: Indexes) -> tuple[Any, Any]:
+        if not self.needs_reference:
+            return super().both_ways(encoded, rows, columns)
+        return self._pairs(encoded, rows, columns, both=True)
 
     def aggregate(self, encoded: Embedded, rows: Indexes, columns: Indexes, weights: Scores) -> Scores:
         """Against the mean embedding (Vamvas & Sennrich 2024)."""
-        mean = encoded.texts.new_tensor(weights) @ encoded.texts[columns]
-        return self._against(encoded, rows, mean[None])[:, 0]
+        return self._against(encoded, rows, encoded.texts.new_tensor(weights) @ encoded.texts[columns])
 
     def vectors(self, encoded: Embedded, columns: Indexes) -> NDArray:
         return encoded.texts[columns].cpu().numpy()
 
+    def _against(self, encoded: Embedded, rows: Indexes, reference: Tensor) -> Scores:
+        """Each of `rows` against one embedding."""
+        joined = Embedded(torch.cat([encoded.texts, reference[None]]), encoded.source)
+        return self._pairs(joined, rows, np.array([len(encoded.texts)]), both=False)[0][:, 0]
+
     @torch.inference_mode()
-    def _against(self, encoded: Embedded, rows: Indexes, references: Tensor, columns: Indexes | None = None) -> Scores:
-        dtype, hypotheses = self.runner.dtype, encoded.texts[rows]
-        own = [hypotheses, _compared(hypotheses, encoded.source)] if self.needs_reference else [hypotheses]
-        down_part, across_part = (self.hypothesis(torch.cat(own, 1).to(dtype)), self.reference(references.to(dtype)))
-        scores = hypotheses.new_empty(len(rows), len(references))
-        for down, across, mirrored in self.runner.tiles(rows, np.array([-1]) if columns is None else columns):
-            shared = self.pair(_compared(hypotheses[down, None], references[across]).to(dtype))
-            if mirrored:
-                scores[across, down] = self.rest((shared + down_part[across]).add_(across_part[down, None])).T
-            scores[down, across] = self.rest(shared.add_(down_part[down, None]).add_(across_part[across]))
-        return scores.cpu().double().numpy()
+    def _pairs(self, encoded: Embedded, rows: Indexes, columns: Indexes, both: bool) -> tuple[Scores, Scores]:
+        """`rows` against `columns` and, if `both`, the reverse."""
+        dtype, ours, theirs = self.runner.dtype, encoded.texts[rows], encoded.texts[columns]
+
+        def parts(hypotheses: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
+            own = [hypotheses, _compared(hypotheses, encoded.source)] if self.needs_reference else [hypotheses]
+            return self.hypothesis(torch.cat(own, 1).to(dtype)), self.reference(references.to(dtype))
+
+        there, (h, r) = ours.new_empty(len(rows), len(columns)), parts(ours, theirs)
+        apart = both and not np.array_equal(rows, columns)
+        back, (back_h, back_r) = (torch.empty_like(there.T), parts(theirs, ours)) if apart else (there, (h, r))
+        for down, across, mirrored in self.runner.tiles(rows, columns):
+            shared = self.pair(_compared(ours[down, None], theirs[across]).to(dtype))
+            if mirrored or apart:
+                back[across, down] = self.rest((shared + back_h[across]).add_(back_r[down, None])).T
+            there[down, across] = self.rest(shared.add_(h[down, None]).add_(r[across]))
+        return there.cpu().double().numpy(), back.cpu().double().numpy()
 
     def _pool(self, ids: Tensor, mask: Tensor) -> Tensor:
         output, pool = self.encoder(ids, mask, output_hidden_states=True), self.options["pool"]

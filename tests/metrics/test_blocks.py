@@ -1,0 +1,34 @@
+"""A large pool is scored in blocks, each together with its mirror image."""
+
+import numpy as np
+import pytest
+
+from mbr import load_metric, select
+
+POOL = [f"{'the cat sat ' * (i % 7)}{'on a ' * (i % 3)}mat {i}" for i in range(11)]
+
+
+@pytest.mark.filterwarnings("ignore:.*reads only the first")
+@pytest.mark.parametrize(
+    "spec",
+    [
+        *(
+            "bleu",
+            "cer",
+            "wer",
+            "ter",
+            "rougeL:measure=recall",
+            "cer:symmetric=true",
+            "sum:metrics=wer;chrf,weights=9;1",
+        ),
+        *("{comet}", "{comet},symmetric=true", "{qe}", "sum:metrics=cer;{qe}", "{bertscore},measure=recall"),
+    ],
+)
+def test_mirrored_blocks_equal_single_pairs(spec, neural, monkeypatch):
+    metric = load_metric(spec.format(**neural))
+    expected = np.array([metric.score([text] * len(POOL), POOL, ["s"] * len(POOL)) for text in POOL])
+    np.testing.assert_allclose(metric.pairwise(POOL, POOL, "s"), expected, atol=1e-5)
+    monkeypatch.setattr("mbr.metrics.encoded.BLOCK", 4)
+    np.testing.assert_allclose(metric.pairwise(POOL, POOL, "s"), expected, atol=1e-5)
+    scores = {ranked.index: ranked.score for ranked in select(POOL, source="s", metric=metric, top=99).ranking}
+    assert scores == pytest.approx(dict(enumerate(expected.mean(axis=1))), abs=1e-5)
