@@ -2,6 +2,7 @@ import pickle
 from pathlib import Path
 
 import pytest
+import tiny
 
 from mbr import MBRConfig, load_metric, select
 from mbr.config import read_settings
@@ -70,5 +71,11 @@ def test_yaml_values_read_as_on_the_command_line(tmp_path, encoding):
 
 
 @pytest.mark.parametrize("path", sorted((Path(__file__).parents[1] / "configs").glob("*.yaml")), ids=lambda p: p.name)
-def test_presets_load(path):
-    assert MBRConfig(**read_settings(path)) != MBRConfig()
+def test_presets_run(path, neural):
+    settings = read_settings(path)
+    if settings.get("metric") == "comet":
+        settings["metric"] = neural["comet"]
+    model, config = tiny.model("t5"), MBRConfig(**settings)
+    out = tiny.run(model, tiny.inputs(model, ["w3 w4"]), vars(config) | {"seed": 0}, tiny.tokenizer())
+    assert config != MBRConfig()
+    assert len(out.candidates[0]) == config.num_samples + min(config.search_beams, 2)

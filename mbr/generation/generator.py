@@ -3,7 +3,6 @@
 import inspect
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,22 +14,21 @@ from transformers.models.whisper.generation_whisper import WhisperGenerationMixi
 
 from mbr.config import MBRConfig
 from mbr.generation.call import read_call
-from mbr.generation.job import Draft, Job, Plan
-from mbr.generation.output import MBROutput, Pool, Samples
-from mbr.generation.pool import draw_pools, shares_rows
+from mbr.generation.job import Draft, Job
+from mbr.generation.output import MBROutput
+from mbr.generation.pools import Pools
 from mbr.generation.rules import Rules
-from mbr.generation.sampling import WARPERS, Sampling
+from mbr.generation.sampling import WARPERS
 from mbr.generation.tree import Spares
+from mbr.generation.waves import Waves
 from mbr.metrics import load_metric
 from mbr.metrics.encoded import as_texts
 from mbr.selection import load_strategy, select_many
-from mbr.selection.table import OnDemand
 from mbr.spec import check_count
 
 # `generate` keeps the keywords that our signature names out of its config. It would refuse some of
 # these without `do_sample` or a tokenizer, and repeat every input for others.
 _CAUGHT = (*WARPERS, "do_sample", "num_beams", "num_return_sequences", "stop_strings", "sources")
-_REFERENCE_STREAMS = 1 << 32
 
 
 class CutOffWarning(UserWarning):
@@ -88,65 +86,21 @@ class MBRGenerator:
         job, config = rules.job, self.config
         top = job.call.repeats if job.call.repeats > 1 else job.call.asked.get("num_return_sequences", 1)
         check_count("num_return_sequences", top, 1)
-        sources, plan = self._sources(job), self._plan(job.call.asked)
-        size = min(config.search_beams, 2) + config.num_samples
-        first_reference = size - bool(plan.beams)  # among the plan's paths
-        later = 0
-        # Stock `generate` can only repeat the whole batch, so there nothing is sampled on demand.
-        if config.reference_sampling is not None and self.strategy.stops_early and shares_rows(rules):
-            later = 0 if self.strategy.reads_logprobs or self.strategy.systems else len(plan.kinds) - first_reference
-        drafts = draw_pools(
-            rules,
-            plan.part(0, first_reference + min(later, 16) if later else len(plan.kinds)),
-            config.max_rows,
-            self._spares,
-        )
-
-        def references(index: int, count: int) -> list[str]:
-            missing = plan.part(len(drafts[index]) - bool(plan.beams), first_reference + count)
-            if len(missing.kinds):
-                drafts[index] += draw_pools(rules, missing, config.max_rows, self._spares, [index])[0]
-            return self._samples(drafts[index][size : size + count]).texts
-
-        pools = [self._pool(pool, size) for pool in drafts]
-        records = [
-            pool.record() | {"source": source, "seed": int(key)} for pool, source, key in zip(pools, sources, job.keys)
-        ]
-        for index, record in enumerate(records):
-            if not self.strategy.reads_logprobs:
-                del record["logprobs"]
-            if later:
-                record["references"] = OnDemand(later, partial(references, index))
+        sources = self._sources(job)
+        drawn = Pools(Waves(rules, config.max_rows, self._spares), config, self.strategy, self.tokenizer)
+        records = (drawn.record(i) | {"source": source, "seed": int(job.keys[i])} for i, source in enumerate(sources))
         selections = list(select_many(records, self.metric, self.strategy, top))
-        if later:
-            pools = [self._pool(pool, size) for pool in drafts]
+        pools = [drawn[i] for i in range(len(sources))]
 
         # `generate` promises `top` rows for each input, so a short ranking repeats its last text.
         rankings = [s.ranking + s.ranking[-1:] * (top - len(s.ranking)) for s in selections]
-        best = [pool[ranked.index] for pool, ranking in zip(drafts, rankings) for ranked in ranking]
+        best = [pool[ranked.index] for pool, ranking in zip(drawn.drafts, rankings) for ranked in ranking]
         cut_off = [draft.cut_off for draft in best[::top]]
         if job.own_budget and (where := np.flatnonzero(cut_off).tolist()):
             message = f"the length budget cut off the output for inputs {where}: set max_new_tokens"
             warnings.warn(message, CutOffWarning, stacklevel=2)
         candidates, logprobs = ([pool.candidates.texts for pool in pools], [pool.candidates.logprobs for pool in pools])
         return MBROutput(_sequences(job, best), candidates, logprobs, selections, cut_off, pools)
-
-    def _pool(self, drafts: list[Draft], size: int) -> Pool:
-        config, references = self.config, drafts[size:]
-        if config.reference_sampling is None and config.num_references:
-            references = drafts[size - config.num_samples :][: config.num_references]
-        return Pool(self._samples(drafts[:size]), self._samples(references) if references else None)
-
-    def _plan(self, asked: dict[str, Any]) -> Plan:
-        config = self.config
-        settings = asked | config.sampling
-        samplings, counts = [None, Sampling(settings)], [min(config.search_beams, 1), config.num_samples]
-        if config.reference_sampling is not None:
-            samplings.append(Sampling(config.reference_sampling or settings))
-            counts.append(config.num_references or config.num_samples)
-        kinds = np.repeat(np.arange(len(counts)), counts)
-        streams = kinds * _REFERENCE_STREAMS + np.concatenate([np.arange(count) for count in counts])
-        return Plan(config.search_beams if config.search_beams > 1 else 0, samplings, kinds, streams)
 
     def _sources(self, job: Job) -> Sequence[str | None]:
         sources: Sequence[str | None] = [None] * len(job.prompts)
@@ -155,19 +109,18 @@ class MBRGenerator:
             if len(sources) != len(job.prompts):
                 raise ValueError(f"got {len(sources)} sources for {len(job.prompts)} inputs")
         elif self.metric.needs_source and job.reads_text:
-            # Marian has a second tokenizer for the source side.
-            options = {"use_source_tokenizer": True} if hasattr(self.tokenizer, "spm_source") else {}
-            sources = [self.tokenizer.decode(ids.tolist(), skip_special_tokens=True, **options) for ids in job.inputs]
+            sources = [_source_text(self.tokenizer, ids.tolist()) for ids in job.inputs]
         self.strategy.check(self.metric, sources[0])
         return sources
 
-    def _samples(self, drafts: list[Draft]) -> Samples:
-        distinct = list(dict.fromkeys(draft.tokens for draft in drafts))
-        # M2M100's tokenizer does not always count its language tokens as special.
-        languages = set(getattr(self.tokenizer, "lang_code_to_id", {}).values())
-        words = [list(tokens[tokens[0] in languages :]) for tokens in distinct]
-        texts = dict(zip(distinct, self.tokenizer.batch_decode(words, skip_special_tokens=True)))
-        return Samples(*map(list, zip(*((texts[d.tokens], d.logprob, len(d.tokens), d.cut_off) for d in drafts))))
+
+def _source_text(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> str:
+    if not hasattr(tokenizer, "spm_source"):
+        return tokenizer.decode(ids, skip_special_tokens=True)
+    # Marian's `decode` reads the target vocabulary, even with `use_source_tokenizer`.
+    wanted = set(ids) - set(tokenizer.all_special_ids)
+    pieces = {i: piece for piece, i in tokenizer.encoder.items() if i in wanted}
+    return tokenizer.spm_source.decode_pieces([pieces[i] for i in ids if i in pieces]).replace("▁", " ").strip()
 
 
 def _sequences(job: Job, drafts: list[Draft]) -> Tensor:

@@ -1,17 +1,14 @@
 """One `generate` call, as the sampler sees it."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel
 from transformers.utils import ModelOutput
 
 from mbr.generation.call import CACHE_NAMES, DEFAULTS, Call
-from mbr.generation.sampling import Sampling
 from mbr.generation.streams import Keys, input_key
 
 
@@ -21,21 +18,6 @@ class Draft(NamedTuple):
     tokens: tuple[int, ...]
     logprob: float
     cut_off: bool
-
-
-@dataclass
-class Plan:
-    """The paths to follow from each input. Path i draws from `samplings[kinds[i]]`; None is greedy."""
-
-    beams: int
-    samplings: list[Sampling | None]
-    kinds: NDArray
-    streams: NDArray
-
-    def part(self, start: int, stop: int) -> "Plan":
-        """Some of the paths. The beam search goes with the first."""
-        beams = 0 if start else self.beams
-        return Plan(beams, self.samplings, self.kinds[start:stop], self.streams[start:stop])
 
 
 class Job:

@@ -64,12 +64,10 @@ class Rows:
 
     def advance(self, parents: NDArray, ids: Tensor) -> Iterator[Tensor]:
         """The logits after `ids`, each row of which adds one token to the row `parents`, in chunks."""
-        same_rows = np.array_equal(parents, np.arange(len(self.inputs)))
-        self.inputs = self.inputs[parents]
         self.kwargs = self.job.model._update_model_kwargs_for_generation(
             ModelOutput(), self.kwargs, is_encoder_decoder=self.encoded is not None
         )
-        for rows, count in self._reorder(parents, same_rows):
+        for rows, count in self._reorder(parents):
             inputs, encoded = self.inputs[rows], self.encoded
             if encoded is not None:
                 # The cache has the cross-attention keys by now, so only the shape matters.
@@ -79,10 +77,11 @@ class Rows:
     def finish(self) -> None:
         """Called when the last row has ended."""
 
-    def _reorder(self, parents: NDArray, same_rows: bool) -> Iterator[tuple[Any, int]]:
+    def _reorder(self, parents: NDArray) -> Iterator[tuple[Any, int]]:
         """The rows of each model call, and how many of them are not padding."""
-        if not same_rows:
+        if not np.array_equal(parents, np.arange(len(self.inputs))):
             self.cache.reorder_cache(torch.as_tensor(parents))
+        self.inputs = self.inputs[parents]
         yield slice(None), len(parents)
 
     def _forward(self, ids: Tensor, inputs: NDArray, encoded: ModelOutput | None, **stage: Any) -> Tensor:
@@ -124,11 +123,12 @@ class TreeRows(Rows):
         source = sys.modules[type(job.model.base_model).__module__]
         return hasattr(source, "ALL_ATTENTION_FUNCTIONS") and Tree.suits(new_cache(job.model)[1])
 
-    def _reorder(self, parents: NDArray, same_rows: bool) -> Iterator[tuple[Any, int]]:
+    def _reorder(self, parents: NDArray) -> Iterator[tuple[Any, int]]:
         if self.tree is None:
             self.tree = Tree(self.cache, self.spares)
             self.cache = self.tree.cache
             attention.enable(self.model)
+        self.inputs = self.inputs[parents]
         self.tree.grow(parents, self.inputs)
         chunks = -(-len(parents) // self.max_rows)
         for i in range(chunks):

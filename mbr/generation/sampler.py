@@ -16,7 +16,8 @@ from torch import Tensor
 
 from mbr.generation.beams import Beams
 from mbr.generation.draw import check_scores, draw, top
-from mbr.generation.job import Draft, Plan
+from mbr.generation.job import Draft
+from mbr.generation.plan import Plan
 from mbr.generation.rows import Rows
 from mbr.generation.rules import Rules
 from mbr.generation.streams import split, uniform

@@ -15,8 +15,9 @@ import transformers as hf
 from torch import Tensor
 
 from mbr.generation.draw import check_scores, draw_plain
-from mbr.generation.job import Draft, Job, Plan
+from mbr.generation.job import Draft, Job
 from mbr.generation.limits import Limits, out_of_memory
+from mbr.generation.plan import Plan
 from mbr.generation.rules import Rules
 from mbr.generation.sampling import WARPERS
 from mbr.generation.streams import split, uniform

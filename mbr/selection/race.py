@@ -46,7 +46,6 @@ class Prune(Race):
     alpha: float = 0.995
     start: int = 12
     resamples: int = 500
-    stops_early = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,6 +53,10 @@ class Prune(Race):
         check_count("resamples", self.resamples, 1, 100_000)
         if not 0 < self.alpha <= 1:
             raise ValueError(f"alpha must be above 0 and at most 1, not {self.alpha}")
+
+    @property
+    def first_references(self) -> int | None:
+        return None if self.reads_logprobs or self.systems else self.start  # weights need all of them
 
     def __call__(self, table: UtilityTable, top: int, random: Generator) -> Ranking:
         small = not table.on_demand and len(table.rows) * len(table.columns) <= SMALL_POOL

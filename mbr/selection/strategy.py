@@ -1,7 +1,6 @@
 """What a strategy is, and the two plainest ones."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from numpy.random import Generator
 
@@ -18,8 +17,10 @@ SMALL_POOL = 1200
 class Strategy(Weighting):
     """Exact MBR (Kumar & Byrne 2004; Eikema & Aziz 2020), and the base of all other strategies."""
 
-    # Whether it may stop before it has read all references, so that they are best sampled on demand.
-    stops_early: ClassVar[bool] = False
+    @property
+    def first_references(self) -> int | None:
+        """How many references it is sure to read, if the others are best sampled on demand."""
+        return None
 
     def check(self, metric: Metric, source: str | None) -> None:
         """Refuse a pairing that has no meaning, before any work."""

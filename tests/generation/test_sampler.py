@@ -9,7 +9,7 @@ import torch
 import transformers as hf
 from scipy.stats import chisquare
 
-from mbr.generation import pool, rows, sampler
+from mbr.generation import rows, sampler, waves
 
 
 @pytest.fixture
@@ -18,8 +18,8 @@ def routes(monkeypatch):
     used = set()
     for cls, name in ((rows.TreeRows, "tree"), (rows.Rows, "cache")):
         monkeypatch.setattr(cls, "finish", lambda self, name=name: used.add(name))
-    stock = pool.sample_with_stock
-    monkeypatch.setattr(pool, "sample_with_stock", lambda *args: used.add("stock") or stock(*args))
+    stock = waves.sample_with_stock
+    monkeypatch.setattr(waves, "sample_with_stock", lambda *args: used.add("stock") or stock(*args))
     return used
 
 

@@ -26,7 +26,8 @@ def files(tmp_path_factory):
     pieces = ["<pad>", "</s>", "<s>", "<unk>", "▁", "▁a", "▁b", "a", "b", "c"]
     for name, extra in (("plain", []), ("tagged", [">>deu<<", ">>fra<<"])):
         (folder / name).write_text(json.dumps({piece: i for i, piece in enumerate(pieces + extra)}))
-    return {name: str(folder / name) for name in ("spm.model", "plain", "tagged")}
+    (folder / "reversed").write_text(json.dumps({piece: i for i, piece in enumerate(pieces[:4] + pieces[:3:-1])}))
+    return {name: str(folder / name) for name in ("spm.model", "plain", "tagged", "reversed")}
 
 
 def multilingual(name, files):
@@ -87,6 +88,21 @@ def test_marian(files):
     assert Translator(model, tokenizer=one_pair).prompter.template == "{source}"
     with pytest.raises(ValueError, match="into de, not fr"):
         Translator(model, "en", "fr", tokenizer=one_pair)
+
+
+def test_a_metric_gets_marians_source_in_the_source_vocabulary(files):
+    tokenizer = hf.MarianTokenizer(*[files["spm.model"]] * 2, files["plain"], files["reversed"], separate_vocabs=True)
+    sources, model = set(), tiny.model("marian", vocab_size=10)
+    config = {"metric": lambda hypothesis, reference, source: sources.add(source) or 0}
+    tiny.run(model, tokenizer("a b", return_tensors="pt").to(tiny.DEVICE), config, tokenizer)
+    assert sources == {"a b"}
+
+
+def test_madlad_gets_its_target_tag():
+    model, tokenizer = tiny.model("t5"), tiny.tokenizer(words=["<2de>", "<2fr>", *"abcdefghijklmnopqrs"])
+    read, _ = seen_by(model)
+    Translator(model, None, "fr", GREEDY, tokenizer=tokenizer, max_new_tokens=2)(["a b"])
+    assert tokenizer.convert_ids_to_tokens(read) == ["<2fr>", "a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -3,30 +3,20 @@ import math
 import numpy as np
 import pytest
 from hypothesis import given
+from probes import Recorded, length_gap
 from sacrebleu import CHRF
 from texts import pools, sentences
 
-from mbr import Metric, select
+from mbr import select
 
 GREETINGS = ["Guten Tag"] * 3 + ["Guten Morgen", "Guten Abend"]
-
-
-class LengthGap(Metric):
-    lower_is_better = True
-
-    def __init__(self):
-        self.pairs = []
-
-    def score(self, hypotheses, references, sources=None):
-        self.pairs += zip(hypotheses, references)
-        return [abs(len(h) - len(r)) for h, r in zip(hypotheses, references)]
 
 
 def test_counts_matter_and_each_distinct_pair_is_scored_once():
     best = select(GREETINGS, top=5)
     assert [(r.text, r.index) for r in best.ranking] == [("Guten Tag", 0), ("Guten Morgen", 3), ("Guten Abend", 4)]
     assert [r.score for r in best.ranking] == pytest.approx([72.168, 49.3386, 48.3778], abs=1e-4)
-    metric = LengthGap()
+    metric = Recorded(length_gap)
     assert select(GREETINGS, metric=metric).metric_calls == len(metric.pairs) == len(set(metric.pairs)) == 9
 
 
@@ -47,7 +37,7 @@ def test_a_blank_is_a_reference_but_wins_only_as_the_majority():
     best = select(["", "Das ist gut.", "Das ist gut.", "Das ist schön."])
     assert (best.index, best.score) == (1, pytest.approx(59.3998, abs=1e-4))
     assert select(["", " ", "ab", "abcdefgh"], metric=lambda h, r: -len(h)).index == 2
-    assert select(["ab", "", ""], metric=LengthGap()).index == 1
+    assert select(["ab", "", ""], metric=Recorded(length_gap)).index == 1
     assert select([" ", ""]).index == 0
 
 
@@ -87,5 +77,5 @@ def test_equals_the_definition(candidates, references):
 
 def test_a_pool_of_many_blocks():
     pool = ["x" * n for n in range(1, 602)]
-    best = select(pool, metric=LengthGap())
+    best = select(pool, metric=Recorded(length_gap))
     assert (best.index, best.score) == (300, pytest.approx(np.abs(np.arange(601) - 300).mean()))

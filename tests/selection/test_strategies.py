@@ -6,9 +6,10 @@ import fastchrf
 import numpy as np
 import pytest
 import tiny
+from probes import Recorded, word_gap
 from sacrebleu import BLEU
 
-from mbr import BlockMetric, Metric, fit, load_metric, select
+from mbr import BlockMetric, fit, load_metric, select
 from mbr.metrics import METRICS
 from mbr.selection import STRATEGIES
 
@@ -26,19 +27,6 @@ def noisy(size, seed=0, rate=0.35):
 
 
 POOL = noisy(60) + noisy(3)
-
-
-class Counting(Metric):
-    """Lower is better."""
-
-    lower_is_better = True
-
-    def __init__(self):
-        self.pairs = []
-
-    def score(self, hypotheses, references, sources=None):
-        self.pairs += zip(hypotheses, references)
-        return [sum(a != b for a, b in zip(h.split(), r.split())) for h, r in zip(hypotheses, references)]
 
 
 class Points(BlockMetric):
@@ -62,7 +50,7 @@ class Points(BlockMetric):
 @pytest.fixture(scope="module")
 def metrics(neural):
     module = Path(__file__).parents[2] / "metrics/jaccard.py"
-    return neural | {"sum": f"sum:metrics=chrf;{neural['qe']}", "evaluate": str(module), "plug-in": Counting()}
+    return neural | {"sum": f"sum:metrics=chrf;{neural['qe']}", "evaluate": str(module), "plug-in": Recorded(word_gap)}
 
 
 @pytest.mark.filterwarnings("ignore:.*reads only the first")
@@ -101,7 +89,7 @@ APPROXIMATE = ["nbys", "prune", "halving", "lowrank:reduction=4", "cascade:metri
 
 @pytest.mark.parametrize("strategy", APPROXIMATE)
 def test_direction_savings_and_call_counts(strategy):
-    pool, metric = [*noisy(150, rate=0.6), " ".join(WORDS[:9])], Counting()
+    pool, metric = [*noisy(150, rate=0.6), " ".join(WORDS[:9])], Recorded(word_gap)
     best = select(pool, metric=metric, strategy=strategy)
     assert best.index == 150
     assert len(metric.pairs) == len(set(metric.pairs)) <= best.metric_calls < 0.6 * 151**2
@@ -237,7 +225,7 @@ def test_generate_samples_references_only_as_pruning_needs_them():
     drawn = [pool.references.texts for pool in lazy.pools]
     assert drawn == [pool.references.texts[: len(texts)] for pool, texts in zip(every.pools, drawn)]
     assert min(map(len, drawn)) < 400
-    assert max(map(len, drawn)) > 16
+    assert max(map(len, drawn)) > 12
     assert [best.text for best in lazy.selections] == [best.text for best in every.selections]
 
 
