@@ -7,9 +7,11 @@ from typing import Any
 
 import typer
 
+from mbr.cli.fit import fit
 from mbr.cli.generate import sample, translate
+from mbr.cli.report import report
 from mbr.cli.score import score
-from mbr.cli.select import fit, report, select
+from mbr.cli.select import select
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (translate, sample, select, score, report, fit):

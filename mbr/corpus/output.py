@@ -5,7 +5,7 @@ import gzip
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -104,6 +104,13 @@ def open_output(path: Path | None, run: str) -> Iterator[Stream]:
         for ending in ("partial", "journal"):  # also those of runs with other settings
             for stale in target.parent.glob(f"{glob.escape(target.name)}.{'[0-9a-f]' * 16}.{ending}"):
                 stale.unlink()
+
+
+def write_whole(path: Path | None, inputs: Sequence[Path], make: Callable[[], str]) -> None:
+    """For a result of one piece. A path that cannot be written is refused before the work."""
+    check_output(path, inputs)
+    with open_output(path, "0" * 16) as sink:
+        sink.write("whole", make().encode(errors="backslashreplace"))
 
 
 def _tidy(partial: Path, journal: Path, lock: Path) -> None:

@@ -61,7 +61,8 @@ def _compare(measure: Measure, statistics: NDArray) -> list[CorpusScore]:
         sums.append(np.tensordot(np.array(counts, dtype=float), statistics, axes=1))
     scores = np.array([list(map(measure.score, resample)) for resample in np.concatenate(sums).tolist()])
 
-    results, signature = [], measure.signature(seed=_SEED, bs=_RESAMPLES)
+    results: list[CorpusScore] = []
+    signature = measure.signature(seed=_SEED, bs=_RESAMPLES)
     for own, gains in zip(scores.T, (scores - scores[:, :1]).T):
         gaps = abs(gains[1:])
         p_value = float(1 + (gaps - gaps.mean() >= abs(gains[0])).sum()) / (1 + _RESAMPLES) if results else None

@@ -1,6 +1,5 @@
 """What a job does to its records. A task is plain data until it first runs, so it can go to a worker."""
 
-import os
 import re
 import sys
 from abc import ABC, abstractmethod
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from mbr.config import MBRConfig
 from mbr.corpus.files import json_line
+from mbr.corpus.identity import revision, stamp
 from mbr.corpus.sources import Record
 from mbr.metrics import load_metric
 from mbr.selection import Selection, load_strategy, select_many
@@ -56,7 +56,7 @@ class Task(ABC):
     def identity(self) -> list[Any]:
         """All that decides the output, apart from the records. Models and plug-ins count by their files."""
         names = re.split(r"""[;,='"]|(?<=\.py):""", f"{self.config.metric};{self.config.strategy}")
-        return [repr(self), *(_stamp(Path(name)) for name in names if name)]
+        return [repr(self), *(stamp(Path(name)) for name in names if name)]
 
 
 @dataclass
@@ -101,7 +101,7 @@ class Translate(Task):
     def identity(self) -> list[Any]:
         # These two may be changed to get past a lack of memory. They alter nothing but rounding.
         neutral = replace(self, config=replace(self.config, max_rows=None), options=self.options | {"device": None})
-        return [*Task.identity(neutral), _stamp(Path(self.model)) or _revision(self.model)]
+        return [*Task.identity(neutral), stamp(Path(self.model)) or revision(self.model)]
 
     @cached_property
     def translator(self) -> "Translator":
@@ -148,22 +148,3 @@ def _with(record: Record, best: Selection | None) -> Record:
     chosen = asdict(best) if best else {"text": "", "index": 0, "score": None, "ranking": [], "metric_calls": 0}
     ours = "metric_calls" in record
     return {(f"input_{key}" if key in chosen and not ours else key): value for key, value in record.items()} | chosen
-
-
-def _stamp(path: Path) -> list[Any]:
-    """The sizes and times of a file, or of a model folder's files."""
-    if os.path.isfile(path):
-        files = [path]
-    else:
-        patterns = ("*config.json", "*.safetensors", "*.bin", "*.model", "tokenizer.json", "checkpoints/*.ckpt")
-        files = sorted(file for pattern in patterns for file in path.glob(pattern)) if os.path.isdir(path) else []
-    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-
-
-def _revision(model: str) -> str | None:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(model, "config.json")).parent.name
-    except (OSError, ValueError):
-        return None  # loading the model will say what is wrong

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from importlib.resources import files
+from itertools import islice
 from typing import Any
 
 from mbr.config import MBRConfig
@@ -14,6 +15,9 @@ MAX_SEGMENTS = 20_000
 
 def render(records: Iterable[dict[str, Any]], config: MBRConfig) -> str:
     """One self-contained page. Texts reach it as JSON, and its script only ever sets them as text."""
+    records = list(islice(records, MAX_SEGMENTS + 1))
+    if len(records) > MAX_SEGMENTS:
+        raise ValueError(f"a report takes at most {MAX_SEGMENTS} segments: give it a part of the file")
     metric = load_metric(config.metric)
     data = {
         "metric": metric.signature,

@@ -11,7 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from mbr.metrics.base import BatchedMetric, Indexes, Pool, Scores
-from mbr.metrics.neural.runner import LastCall, Runner, cut, load_whole, loading, tokenize
+from mbr.metrics.neural.pretrained import load_whole, loading
+from mbr.metrics.neural.runner import LastCall, Runner
+from mbr.metrics.neural.texts import cut, tokenize
 from mbr.onednn import multiply
 from mbr.spec import check_count
 

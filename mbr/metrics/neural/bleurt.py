@@ -6,7 +6,9 @@ import transformers as hf
 from torch import Tensor
 
 from mbr.metrics.neural.joint import JointMetric
-from mbr.metrics.neural.runner import Ids, Runner, load_whole, loading, tokenize, warn_of_cut
+from mbr.metrics.neural.pretrained import load_whole, loading
+from mbr.metrics.neural.runner import Runner
+from mbr.metrics.neural.texts import Ids, tokenize, warn_of_cut
 
 _SIZES = (
     *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"),

@@ -12,7 +12,7 @@ import yaml
 from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
-from mbr.metrics.neural.runner import load_whole, loading
+from mbr.metrics.neural.pretrained import load_whole, loading
 from mbr.spec import check_choice
 
 _COMMON = {

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from mbr.metrics.base import Metric
 from mbr.metrics.neural.checkpoint import Checkpoint
-from mbr.metrics.neural.runner import Ids, Runner, cut, tokenize
+from mbr.metrics.neural.runner import Runner
+from mbr.metrics.neural.texts import Ids, cut, tokenize
 
 
 class CometBase(Metric):

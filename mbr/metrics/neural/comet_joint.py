@@ -9,7 +9,8 @@ from torch import Tensor
 from mbr.metrics.neural.checkpoint import Checkpoint
 from mbr.metrics.neural.comet import CometBase, Head
 from mbr.metrics.neural.joint import JointMetric
-from mbr.metrics.neural.runner import Ids, Runner, cut
+from mbr.metrics.neural.runner import Runner
+from mbr.metrics.neural.texts import Ids, cut
 
 # XCOMET's weights for the passes with the source, the reference and both.
 _SCORE_WEIGHTS, _TAG_WEIGHTS, _SPAN_WEIGHT = (0.12, 0.33, 0.33), (0.1667, 0.3333, 0.5), 0.22

@@ -10,7 +10,9 @@ from torch import Tensor
 from transformers import AutoTokenizer, MT5ForConditionalGeneration
 
 from mbr.metrics.neural.joint import JointMetric
-from mbr.metrics.neural.runner import Runner, cut, load_whole, loading, tokenize
+from mbr.metrics.neural.pretrained import load_whole, loading
+from mbr.metrics.neural.runner import Runner
+from mbr.metrics.neural.texts import cut, tokenize
 
 _SCORE_TOKEN = 250089
 _LIMITS = {23: 1024, 24: 1536}

@@ -1,29 +1,21 @@
-"""What the neural metrics share: loading a model, and running it in batches sorted by length."""
+"""Running a metric's model in batches sorted by length, and its pairs in tiles."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers.utils import logging
 
 from mbr.loading import find_device, find_dtype
 from mbr.metrics.base import Indexes
+from mbr.metrics.neural.texts import Ids
 from mbr.onednn import pack_in_place
-
-Ids = tuple[int, ...]
 
 # Tokens in a batch. On a CPU, small batches stay in cache and need little padding.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 384, 32768
 # Texts along each side of a tile.
 _CPU_TILE, _ACCELERATOR_TILE = 16, 96
-
-
-class TruncationWarning(UserWarning):
-    """A text is longer than a metric's model can read."""
 
 
 class Runner:
@@ -81,51 +73,3 @@ class LastCall:
         new = [text for text in dict.fromkeys(texts) if text not in known]
         known.update(zip(new, self.compute(new) if new else ()))
         return known
-
-
-def tokenize(tokenizer: Any, texts: Sequence[str], special: bool = True) -> list[Ids]:
-    distinct = list(dict.fromkeys(texts))
-    # Tokenizers refuse lone surrogates.
-    valid = [text.encode(errors="replace").decode() for text in distinct]
-    ids = dict(zip(distinct, map(tuple, tokenizer(valid, add_special_tokens=special, verbose=False)["input_ids"])))
-    return [ids[text] for text in texts]
-
-
-def cut(ids: Ids, limit: int, name: str, keep_last: bool = True) -> Ids:
-    """At most `limit` tokens, by default still with the end token."""
-    if len(ids) <= limit:
-        return ids
-    warn_of_cut(name, limit)
-    return ids[: limit - 1] + ids[-1:] if keep_last else ids[:limit]
-
-
-def warn_of_cut(name: str, limit: int) -> None:
-    message = f"{name} reads only the first {limit} tokens of a long text, and cannot see differences past them"
-    warnings.warn(message, TruncationWarning, stacklevel=1)
-
-
-@contextmanager
-def loading(name: object) -> Iterator[None]:
-    """Keep transformers quiet, and say what could not be loaded."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    except (OSError, RuntimeError) as error:
-        if "GatedRepoError" in (type(error).__name__, type(error.__cause__).__name__):
-            help_ = f"accept its terms at https://huggingface.co/{name}, then run `hf auth login` or set HF_TOKEN"
-            raise ValueError(f"{name} is gated: {help_}") from error
-        raise ValueError(f"cannot load {name}: {error}") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
-def load_whole(cls: Any, name: str | None, label: str, **arguments: Any) -> Any:
-    """`cls.from_pretrained`, which would fill in missing tensors at random."""
-    model, report = cls.from_pretrained(name, output_loading_info=True, trust_remote_code=False, **arguments)
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        raise ValueError(f"{label} lacks {len(missing)} tensors, such as {missing[0]}")
-    return model
