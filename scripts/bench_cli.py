@@ -1,6 +1,5 @@
-"""Whole `mbr` processes: beside `mbrs-decode`, as their input grows, and combining WMT22 systems."""
+"""Whole `mbr` processes: beside `mbrs-decode` and sacrebleu, and as their input grows."""
 
-import csv
 import json
 import os
 import subprocess
@@ -11,8 +10,6 @@ from functools import partial
 from pathlib import Path
 
 from timing import arguments, lines, records, row, seconds, systems
-
-import mbr
 
 MBR = [sys.executable, "-m", "mbr"]
 
@@ -68,46 +65,19 @@ def translate():
         usage(f"translate, {len(sources[::step])} lines", "translate", write("sources", sources[::step]), *flags)
 
 
-def chrf(paths, gold):
-    return [scores[0].score for scores in mbr.score(list(map(lines, paths)), [lines(gold)], ["chrf"])]
-
-
-def combine():
-    """chrF against reference A. Weights are fitted on the odd lines and tested on the even ones."""
-    row("pair", "lines", "best system", "plain MBR", "fitted")
-    for pair in ("en-de", "en-zh"):
-        files, gold = systems(args.data, pair), args.data / "wmt22" / pair / "ref.A.txt"
-        dev, test = ([write(f"{half}-{p.name}", lines(p)[half::2]) for p in (*files, gold)] for half in (0, 1))
-        subprocess.check_call([*MBR, "fit", *dev[:-1], "--gold", dev[-1], "-o", work / "fitted.yaml"])
-        for name, inputs, flags in (
-            ("all", files, []),
-            ("plain", test[:-1], []),
-            ("fitted", test[:-1], ["--config", work / "fitted.yaml"]),
-        ):
-            subprocess.check_call([*MBR, "select", *inputs, *flags, "-q", "-o", work / name])
-        *singles, combined = chrf([*files, work / "all"], gold)
-        row(pair, "all", max(singles), combined, "-")
-        *singles, plain, fitted = chrf([*test[:-1], work / "plain", work / "fitted"], test[-1])
-        row(pair, "even", max(singles), plain, fitted)
-
-
-def published():
-    """The largest gap between `mbr.score` and the organisers' scores against reference A."""
-    with open(args.data / "wmt22/automatic-scores.tsv", encoding="utf-8") as file:
-        table = {(r["pair"], r["system"], r["metric"]): r["score"] for r in csv.DictReader(file, delimiter="\t")}
-    for pair in ("en-de", "de-en", "en-zh"):
-        files = systems(args.data, pair)
-        scores = mbr.score(list(map(lines, files)), [lines(args.data / "wmt22" / pair / "ref.A.txt")])
-        gaps = [
-            abs(cell.score - float(table[pair, path.stem, name]))
-            for path, cells in zip(files, scores)
-            for name, cell in zip(("bleu-A", "chrf-A"), cells)
-        ]
-        row(pair, f"{len(gaps)} scores", max(gaps))
+def score():
+    """BLEU, chrF and TER of all systems, with the paired bootstrap, beside sacrebleu's command on both cores."""
+    files, gold = systems(args.data, "en-de"), args.data / "wmt22/en-de/ref.A.txt"
+    run = partial(subprocess.run, check=True, capture_output=True)
+    for metrics in (["bleu", "chrf"], ["ter"]):
+        theirs = [sys.executable, "-m", "sacrebleu", gold, "-i", *files, "-m", *metrics, "-f", "text"]
+        slow = seconds(partial(run, [*theirs, "--paired-bs", "--paired-jobs", "2"]))
+        fast = seconds(partial(run, [*MBR, "score", *files, "-r", gold, *(f"--metric={m}" for m in metrics)]), 4)
+        row(f"{' and '.join(metrics)}: sacrebleu s, mbr score s, speed-up", slow, fast, slow / fast)
 
 
 if __name__ == "__main__":
-    parser = arguments(__doc__, (peer, select, translate, combine, published), mbrs=True)
+    parser = arguments(__doc__, (peer, select, translate, score), mbrs=True)
     parser.add_argument("--flags", default="", help="further flags for `mbr translate`")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -1,13 +1,12 @@
-"""The string metrics through `mbr.select`, beside a loop over their oracles, and across pool shapes."""
+"""The string metrics through `mbr.select`, beside a loop over their oracles."""
 
 import itertools
 import random
-from functools import partial
 
 import jiwer
 import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
-from timing import Mbrs, arguments, lines, once, pools, row, seconds, systems
+from timing import Mbrs, arguments, pools, row, seconds
 
 import mbr
 
@@ -49,26 +48,6 @@ def oracles():
         row(f"{metric} against mbrs's BLEU", 256, best, 1e3 * time, best / time)
 
 
-def paragraphs(pair, size, sentences):
-    """Each sentence of a paragraph comes from a random system."""
-    draw, outputs = random.Random(0), [lines(path)[100 : 100 + sentences] for path in systems(args.data, pair)]
-    return [" ".join(map(draw.choice, zip(*outputs))) for _ in range(size)]
-
-
-def shapes():
-    """Milliseconds for one pool."""
-    sentences, long = pools(args.data)[0], partial(paragraphs, "en-de", sentences=33)
-    inputs = {"8 sentences": sentences[:8], "1024 sentences": sentences, "8 paragraphs": long(8)}
-    inputs |= {"1024 paragraphs": long(1024), "256 Chinese": paragraphs("en-zh", 256, 3)}
-    row(f"paragraphs of {len(long(1)[0].split())} words", *inputs)
-    for metric in ("chrf", *ORACLES, "exact"):
-        slow = {"ter": 8 * 4000, "cer": 1024 * 1000}.get(metric, 1 << 40)  # characters past which it takes minutes
-        row(metric, *(1e3 * ours(p, metric) if sum(map(len, p)) < slow else "-" for p in inputs.values()))
-    votes = (once(partial(mbr.select, list(map(str, range(size))), metric="exact"))[1] for size in (10**5, 10**6))
-    row("exact, 100,000 and 1,000,000 distinct: s", *votes)
-
-
 if __name__ == "__main__":
-    args = arguments(__doc__, (oracles, shapes), mbrs=True).parse_args()
-    for name in args.parts:
-        globals()[name]()
+    args = arguments(__doc__, mbrs=True).parse_args()
+    oracles()

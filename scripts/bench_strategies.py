@@ -4,13 +4,13 @@ Regret is the exact winner's expected utility less the chosen text's. Each metri
 once for each pool and replayed for both libraries. Time is measured apart, with the real metric.
 """
 
-import json
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from timing import Mbrs, arguments, once, records, row
+from replay import Replay
+from timing import Mbrs, arguments, kept, once, records, row
 
 import mbr
 
@@ -35,17 +35,6 @@ STRATEGIES = {
 REFUSED = {"chrf": ("centroid",), "bertscore": ("aggregate", "centroid"), "comet": ()}
 
 
-class Replay(mbr.BlockMetric):
-    def __init__(self, texts, matrix):
-        self.places, self.matrix = {text: i for i, text in enumerate(texts)}, matrix
-
-    def encode(self, texts, source=None):
-        return np.array([self.places[text] for text in texts])
-
-    def block(self, places, rows, columns):
-        return self.matrix[np.ix_(places[rows], places[columns])]
-
-
 def metrics(name):
     """Ours, and mbrs's settings for it."""
     spec, settings = {
@@ -66,11 +55,12 @@ def strategies(name):
 def measure(name, pool):
     """(size, library, strategy, regret, share of the exact calls), for one pool."""
     (metric, settings), source = metrics(name), pool["source"]
-    texts = list(dict.fromkeys(pool["candidates"]))
-    replay = Replay(texts, metric.pairwise(texts, texts, source))
+    replay = Replay(metric, pool["candidates"], source)
     np.save(matrix := args.work / "matrix.npy", replay.matrix)
     if name == "comet":
-        np.save(args.work / "vectors.npy", np.array([metric.embed.known[text].cpu() for text in [*texts, source]]))
+        np.save(
+            args.work / "vectors.npy", np.array([metric.embed.known[text].cpu() for text in [*replay.texts, source]])
+        )
     for size in reversed(SIZES):  # the smaller pool's embeddings are then still at hand
         candidates = pool["candidates"][:size]
         ids = replay.encode(candidates)
@@ -85,7 +75,7 @@ def measure(name, pool):
                 if not averages:
                     reply = ask("recorded", [{"candidates": ids.tolist()}], str(matrix))
                 elif name == "comet":
-                    request = [{"candidates": ids.tolist(), "source": len(texts)}]
+                    request = [{"candidates": ids.tolist(), "source": len(replay.texts)}]
                     reply = ask(name, request, settings, embeddings=str(args.work / "vectors.npy"))
                 else:
                     reply = ask(name, [{"candidates": candidates}], settings)
@@ -93,21 +83,11 @@ def measure(name, pool):
                 yield size, "mbrs", spec, regrets[reply["winners"][0]], calls / size**2
 
 
-def kept(name, work):
-    """The result of `work()`, stored so that an interrupted run continues."""
-    path = args.work / f"{name}.json"
-    if not path.exists():
-        path.write_text(json.dumps(work()))
-    return json.loads(path.read_text())
-
-
 def timed(name, pools):
     metric, settings = metrics(name)
     times, small = {}, [pool | {"candidates": pool["candidates"][:256]} for pool in pools]
     for spec, theirs in strategies(name).items():
-        mbr.select(
-            list("abc" * 20) + list(map(str, range(40))), source="s", metric=metric, strategy=spec
-        )  # warm, and forget
+        mbr.select(list(map(str, range(43))), source="s", metric=metric, strategy=spec)  # warm, and forget
         times[f"mbr {spec}"] = once(lambda spec=spec: list(mbr.select_many(small, metric, spec)))[1] / len(small)
         if theirs and ":" not in spec:
             times[f"mbrs {spec}"] = peer(name, small, settings, decoder=theirs[0], options=theirs[1])["seconds"] / len(
@@ -161,9 +141,10 @@ if __name__ == "__main__":
     for name in args.metrics:
         results = defaultdict(list)
         for number, pool in enumerate(pools):
-            for size, library, spec, *values in kept(f"{name}-{number}", lambda: list(measure(name, pool))):  # noqa: B023
+            stored = kept(args.work / f"{name}-{number}.json", partial(measure, name, pool))
+            for size, library, spec, *values in stored:
                 results[name, size, library, spec].append(values)
-        times = kept(f"{name}-times", partial(timed, name, pools[:1]))
+        times = kept(args.work / f"{name}-times.json", partial(timed, name, pools[:1]))
         for key, values in results.items():
             regrets, calls = np.array(values).T
             time = times.get(" ".join(key[2:])) if key[1] == 256 else None

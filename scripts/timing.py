@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import time
@@ -25,7 +26,7 @@ def peak_megabytes(code):
 
 
 def lines(path):
-    return Path(path).read_text(encoding="utf-8").removesuffix("\n").split("\n")
+    return re.split("\r?\n", Path(path).read_bytes().decode("utf-8-sig").removesuffix("\n").removesuffix("\r"))
 
 
 def pools(data):
@@ -34,8 +35,21 @@ def pools(data):
     return [lines(data / "pools/fastchrf-1024.txt"), *sampled]
 
 
+def table_row(*cells):
+    return "| " + " | ".join(f"{c:.4g}" if isinstance(c, float) else str(c) for c in cells) + " |"
+
+
 def row(*cells):
-    print("| " + " | ".join(f"{c:.4g}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
+    print(table_row(*cells), flush=True)
+
+
+def kept(path, work):
+    """The result of `work()`, stored as JSON so that an interrupted run continues."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".new").write_text(json.dumps(work(), default=list))
+        path.with_suffix(".new").replace(path)
+    return json.loads(path.read_text())
 
 
 def once(work):

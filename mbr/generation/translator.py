@@ -71,13 +71,14 @@ class Translator:
         else:
             self.model = model
         self.generator = MBRGenerator(tokenizer, config)
-        self.prompter = Prompter(self.model, self.generator.tokenizer, source_lang, target_lang, prompt)
+        self.tokenizer = self.generator.tokenizer
+        self.prompter = Prompter(self.model, self.tokenizer, source_lang, target_lang, prompt)
         self.settings = self.prompter.settings | ({"max_new_tokens": max_new_tokens} if max_new_tokens else {})
 
         positions = max_positions(self.model)
         if positions and max_new_tokens and max_new_tokens >= positions:
             raise ValueError(f"max_new_tokens must be below the model's {positions} positions")
-        self.max_tokens = positions or self.generator.tokenizer.model_max_length
+        self.max_tokens = positions or self.tokenizer.model_max_length
         if not self.model.config.is_encoder_decoder:
             self.max_tokens -= max_new_tokens or 1
 
@@ -103,7 +104,7 @@ class Translator:
             report(len(batch))
         return results
 
-    def encode(self, texts: list[str]) -> dict[int, list[int]]:
+    def encode(self, texts: Iterable[str]) -> dict[int, list[int]]:
         """The input ids of the texts that are not blank, by index. One that is too long is an error."""
         return {i: self._encode(i, text) for i, text in enumerate(map(str.strip, texts)) if text}
 
@@ -136,7 +137,7 @@ class Translator:
         side = "right" if model.config.is_encoder_decoder else "left"
         rows = [torch.tensor(row) for row in ids]
         inputs = {
-            "input_ids": pad_sequence(rows, True, self.generator.tokenizer.pad_token_id or 0, side),
+            "input_ids": pad_sequence(rows, True, self.tokenizer.pad_token_id or 0, side),
             "attention_mask": pad_sequence([torch.ones_like(row) for row in rows], True, 0, side),
         }
         try:

@@ -1,0 +1,1 @@
+"""The studies that wmt.py runs. Each module has a `run(lab)`."""

@@ -1,0 +1,90 @@
+"""What the studies share: the test set, stored pools and results, tables and figures."""
+
+import hashlib
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from timing import kept, records, table_row
+
+import mbr
+from studies import corpus
+
+SEARCHES = 2  # the beam and greedy outputs open each pool
+
+
+class Lab:
+    def __init__(self, args):
+        self.args, self.languages = args, args.pair.split("-")
+        self.whole = corpus.load(args.test_set, args.pair)
+        self.data = self.whole[args.offset % args.every :: args.every]
+        args.work.mkdir(parents=True, exist_ok=True)
+
+    def path(self, name):
+        return self.args.work / f"{self.args.pair}-{name}"
+
+    def pools(self, samples, flags=()):
+        """Each line's candidates, from `mbr sample`, which continues an interrupted run."""
+        origin, target = self.languages
+        flags = ["-m", self.args.model, "--from", origin, "--to", target, "-n", str(samples), "--seed", "0", *flags]
+        if not (path := self.path(f"pools-{self._digest(flags)}.jsonl")).exists():
+            command = [sys.executable, "-m", "mbr", "sample", *flags, "-o", path]
+            subprocess.run(command, input="".join(f"{text}\n" for text in self.data.sources).encode(), check=True)
+        # A blank line has one blank candidate.
+        return [(record["candidates"] * (SEARCHES + samples))[: SEARCHES + samples] for record in records(path)]
+
+    def kept(self, settings, work):
+        """The result of `work()`, stored under the lines, the model and `settings`."""
+        return kept(self.args.work / "parts" / f"{self._digest(settings)}.json", work)
+
+    def select(self, pools, utility):
+        jobs = ({"candidates": pool, "source": source} for pool, source in zip(pools, self.data.sources))
+        return self.kept([utility, pools], lambda: [best.text for best in mbr.select_many(jobs, utility)])
+
+    def score(self, outputs, metric, data=None):
+        """Each output's `CorpusScore` as a dict, with its `gain` over the first."""
+        data = data or self.data
+
+        def work():
+            scores = [cell for (cell,) in mbr.score(outputs, [data.references], [metric], data.sources)]
+            return [vars(cell) | {"gain": cell.score - scores[0].score} for cell in scores]
+
+        return self.kept([metric, outputs, data.references], work) if isinstance(metric, str) else work()
+
+    def report(self, name, rows, *notes):
+        """Print a Markdown table, and write it to the work folder."""
+        header, *body = rows
+        lines = [table_row(*header), "|---" * len(header) + "|", *(table_row(*row) for row in body), "", *notes]
+        self.path(f"{name}.md").write_text(text := "\n".join(lines) + "\n", encoding="utf-8")
+        print(text, flush=True)
+
+    def plot(self, name, panels, draw):
+        """`draw(axes, panel)` for each panel, side by side."""
+        figure = Figure((4.2 * len(panels) + 1, 4.2), layout="constrained")
+        for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels):
+            axes.spines[["top", "right"]].set_visible(False)
+            draw(axes, panel)
+        if (legend := axes.get_legend_handles_labels())[0]:
+            figure.legend(*legend, loc="outside lower center", ncols=len(legend[0]), frameon=False)
+        figure.savefig(self.path(f"{name}.png"), dpi=80)
+
+    def _digest(self, settings):
+        files = [(path.name, path.stat().st_mtime) for path in sorted(Path(self.args.model).glob("*"))]
+        identity = [version("mbr-decoding"), self.args.model, files, self.args.pair, self.data.sources, settings]
+        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
+
+
+def label(spec):
+    """A spec without its model."""
+    return spec.partition(":model=")[0]
+
+
+def gain(cell):
+    """The baseline's score, or else the difference from it, with the paired interval and a star for p < 0.05."""
+    digits = 2 if abs(cell["score"]) > 2 else 4
+    if cell["p_value"] is None:
+        return f"{cell['score']:.{digits}f}"
+    return f"{cell['gain']:+.{digits}f} ± {cell['paired_interval']:.{digits}f}" + " *" * (cell["p_value"] < 0.05)
