@@ -1,11 +1,14 @@
 """One `generate` call, as the sampler sees it."""
 
+import inspect
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import GenerationConfig, PreTrainedModel
+from transformers import Cache, GenerationConfig, PreTrainedModel
+from transformers.generation import GenerationMode
 from transformers.utils import ModelOutput
 
 from mbr.generation.call import CACHE_NAMES, DEFAULTS, Call
@@ -51,6 +54,14 @@ class Job:
         self.own_budget = config.max_new_tokens is None and "max_length" not in call.asked
         self.own_budget &= stored in (None, DEFAULTS["max_length"])  # trainers write that default back
         self.limits = np.broadcast_to(self._limits(), len(self.prompts))
+
+    @cached_property
+    def empty_cache(self) -> tuple[str, Cache]:
+        """A standard cache and its keyword. None if the model has a cache of its own making, or none."""
+        made: dict[str, Cache] = {}
+        self.model._prepare_cache_for_generation(GenerationConfig(use_cache=True), made, GenerationMode.SAMPLE, 1, 1)
+        parameters = inspect.signature(type(self.model).forward).parameters
+        return next(((name, cache) for name, cache in made.items() if name in parameters), ("", None))
 
     def _unpadded(self, inputs: Tensor) -> list[Tensor]:
         mask = self.kwargs.get("attention_mask")

@@ -1,16 +1,15 @@
 """Running the model on rows that split and end."""
 
-import inspect
 import sys
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import Cache, GenerationConfig, PreTrainedModel
-from transformers.generation import GenerationMode
+from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from mbr.generation import attention
@@ -32,7 +31,7 @@ class Rows:
         self.job, self.model = job, model
         self.prompts = job.prompts[inputs]
         self.inputs = np.arange(len(inputs))  # of each row
-        self.cache_name, self.cache = new_cache(job.model)
+        self.cache_name, self.cache = deepcopy(job.empty_cache)
         # Rows of one input have the same masks and positions, so these stay at one row for each input.
         self.kwargs = {key: job.kwargs[key][inputs] for key in _PER_INPUT if key in job.kwargs}
         self.encoded = job.kwargs.get("encoder_outputs")
@@ -42,7 +41,7 @@ class Rows:
     @staticmethod
     def suits(job: Job) -> bool:
         model = job.model
-        if not new_cache(model)[0] or hasattr(model, "_reorder_cache") or job.call.asked.get("use_cache") is False:
+        if not job.empty_cache[0] or hasattr(model, "_reorder_cache") or job.call.asked.get("use_cache") is False:
             return False
         if hasattr(model.base_model, "_setup_cache"):
             return False  # its layers hold state of their own
@@ -121,7 +120,7 @@ class TreeRows(Rows):
     @staticmethod
     def suits(job: Job) -> bool:
         source = sys.modules[type(job.model.base_model).__module__]
-        return hasattr(source, "ALL_ATTENTION_FUNCTIONS") and Tree.suits(new_cache(job.model)[1])
+        return hasattr(source, "ALL_ATTENTION_FUNCTIONS") and Tree.suits(job.empty_cache[1])
 
     def _reorder(self, parents: NDArray) -> Iterator[tuple[Any, int]]:
         if self.tree is None:
@@ -150,11 +149,3 @@ class TreeRows(Rows):
             raise attention.Unsupported from error
         self.tree.check()
         return logits
-
-
-def new_cache(model: PreTrainedModel) -> tuple[str, Cache]:
-    """An empty standard cache and its keyword. None if the model has a cache of its own making, or none."""
-    made: dict[str, Cache] = {}
-    model._prepare_cache_for_generation(GenerationConfig(use_cache=True), made, GenerationMode.SAMPLE, 1, 1)
-    parameters = inspect.signature(type(model).forward).parameters
-    return next(((name, cache) for name, cache in made.items() if name in parameters), ("", None))
