@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mbr.config import MBRConfig
-    from mbr.corpus.score import score
+    from mbr.corpus.score import CorpusScore, score
     from mbr.generation.generator import MBRGenerator
     from mbr.generation.mixin import MBR, MBRGenerationMixin
     from mbr.generation.output import MBROutput
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `import mbr` pays for neither torch nor Numba.
 _HOMES = {
     "BlockMetric": "metrics",
+    "CorpusScore": "corpus.score",
     "MBR": "generation.mixin",
     "MBRConfig": "config",
     "MBRGenerationMixin": "generation.mixin",
@@ -37,6 +38,7 @@ _HOMES = {
 __all__ = [
     "MBR",
     "BlockMetric",
+    "CorpusScore",
     "MBRConfig",
     "MBRGenerationMixin",
     "MBRGenerator",

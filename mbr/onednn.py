@@ -37,7 +37,7 @@ def accelerate(model: nn.Module, head: nn.Module | None = None) -> None:
     ]
     pack = sum(layer.get_parameter("weight").nbytes for layer in layers) <= MAX_PACKED_BYTES
     for layer in layers:
-        layer.forward = (Head if layer is head and type(layer) is nn.Linear else Product)(layer, pack)
+        layer.forward = (OutputLayer if layer is head and type(layer) is nn.Linear else Product)(layer, pack)
 
 
 def pack_in_place(model: nn.Module) -> None:
@@ -90,7 +90,7 @@ class Product(Forward):
         return packed
 
 
-class Head(Product):
+class OutputLayer(Product):
     """A vocabulary-wide layer. It fills one buffer slab by slab, as new pages cost more than the copy."""
 
     buffer: Tensor | None = None

@@ -9,7 +9,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from timing import arguments, lines, records, row, seconds, systems
+from files import lines, records, systems
+from timing import arguments, row, seconds
 
 MBR = [sys.executable, "-m", "mbr"]
 

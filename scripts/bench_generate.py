@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 import transformers as hf
-from timing import arguments, lines, peak_megabytes, row, seconds
+from files import lines
+from timing import arguments, peak_megabytes, row, seconds
 
 from mbr import MBRConfig, MBRGenerator, Translator
 

@@ -5,8 +5,9 @@ import random
 
 import jiwer
 import sacrebleu
+from files import pools
 from rouge_score.rouge_scorer import RougeScorer
-from timing import Mbrs, arguments, pools, row, seconds
+from timing import Mbrs, arguments, row, seconds
 
 import mbr
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from timing import Mbrs, arguments, lines, once, peak_megabytes, records, row, systems
+from files import lines, records, systems
+from timing import Mbrs, arguments, once, peak_megabytes, row
 
 import mbr
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import fastchrf
 import numpy as np
-from timing import arguments, peak_megabytes, pools, row, seconds
+from files import pools
+from timing import arguments, peak_megabytes, row, seconds
 
 import mbr
 

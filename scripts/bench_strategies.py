@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from files import kept, records
 from replay import Replay
-from timing import Mbrs, arguments, kept, once, records, row
+from timing import Mbrs, arguments, once, row
 
 import mbr
 

@@ -10,13 +10,14 @@ import itertools
 import json
 import os
 import random
-import statistics
 import subprocess
 import sys
 import warnings
 from functools import cache, partial
+from statistics import median
 
-from timing import arguments, lines, once, row, systems
+from files import lines, systems
+from timing import arguments, once, row
 
 import mbr
 
@@ -102,7 +103,7 @@ def cells(metric, strategy):
 
 
 def summary(measured):
-    """Microseconds for a small call, nanoseconds for each pair of a large one, and what the other interfaces add."""
+    """Microseconds for a small call, nanoseconds for a pair of a large one, and what other interfaces add."""
     own = {(name, size): time for name, size, interface, time in measured if interface == "select"}
     small = [round(1e6 * max(own[f"{lang} {shape}", 2] for lang in ("de", "zh"))) for shape in ("words", "paragraphs")]
     large = [
@@ -111,7 +112,10 @@ def summary(measured):
         if size > 2
     ]
     added = [
-        round(1e3 * statistics.median(t - own[name, size] for name, size, via, t in measured if via == interface))
+        " / ".join(
+            f"{1e3 * median(t - own[name, n] for name, n, via, t in measured if (via, n > 2) == (interface, big)):.0f}"
+            for big in (False, True)
+        )
         for interface in args.parts[1:]
     ]
     return *small, *large, *added

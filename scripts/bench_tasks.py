@@ -1,15 +1,16 @@
 """Whether MBR helps beyond translation: on speech, on headlines and on a chat model's sums."""
 
 import html
+import itertools
 import random
 import re
-from pathlib import Path
 
 import librosa
 import numpy as np
 import transformers as hf
+from files import lines
 from studies.lab import gain
-from timing import arguments, lines, row
+from timing import arguments, row
 
 import mbr
 
@@ -18,8 +19,7 @@ NUMBER = r"-?\d+(?:[.,]\d+)*"
 
 def compare(name, outputs, references, metric):
     """Each output against the first."""
-    scores = [cell for (cell,) in mbr.score(outputs, [references], [metric])]
-    row(name, len(references), *(gain(vars(cell) | {"gain": cell.score - scores[0].score}) for cell in scores))
+    row(name, len(references), *(gain(cell) for (cell,) in mbr.score(outputs, [references], [metric])))
 
 
 def decodings(pools, utility):
@@ -43,13 +43,17 @@ def speech():
             settings = {"language": "en", "max_new_tokens": 64, "return_dict_in_generate": True}
             config = mbr.MBRConfig(16, seed=0)
             pools += model.generate(**inputs, **settings, mbr_config=config, tokenizer=processor).candidates
-        outputs = [list(map(normalize, output)) for output in decodings(pools, "wer:lowercase=true")]
-        compare(f"WER, signal {decibels} dB over noise", outputs, list(map(normalize, texts)) * repeats, "wer")
+        # A clip's draws are one segment, since the bootstrap takes segments to be independent.
+        gold, *outputs = (
+            [" ".join(map(normalize, output[i :: len(clips)])) for i in range(len(clips))]
+            for output in (texts * repeats, *decodings(pools, "wer:lowercase=true"))
+        )
+        compare(f"WER, signal {decibels} dB over noise", outputs, gold, "wer")
 
 
 def headlines():
     """200 Reuters-21578 test articles of 60 to 250 words, against their own headlines."""
-    files = sorted((args.reuters / "test").iterdir())
+    files = sorted((args.data / "reuters/test").iterdir())
     articles = [html.unescape(path.read_text("latin-1")).partition("\n")[::2] for path in files]
     articles = [(title, " ".join(body.split())) for title, body in articles if 60 <= len(body.split()) <= 250]
     titles, bodies = zip(*random.Random(0).sample(articles, 200))
@@ -62,12 +66,11 @@ def headlines():
 
 def sums():
     """Word problems of one step. An answer is right if its last number is."""
-    draw, questions, answers = random.Random(0), [], []
-    for _ in range(100):
-        a, b, thing = draw.randint(6, 20), draw.randint(2, 5), draw.choice(["apples", "books", "coins", "pens"])
-        verb, answer = draw.choice([("gets", a + b), ("gives away", a - b)])
+    cases = itertools.product(range(6, 21), range(2, 6), ("apples", "books", "coins"), ("gets", "gives away"))
+    questions, answers = [], []
+    for a, b, thing, verb in random.Random(0).sample(list(cases), 100):
         questions.append(f"A child has {a} {thing} and {verb} {b}. How many {thing} does the child have now?")
-        answers.append(str(answer))
+        answers.append(str(a + b if verb == "gets" else a - b))
     config = mbr.MBRConfig(16, temperature=0.7, top_k=40, seed=0)
     prompt = "{source} Answer in one sentence."
     solver = mbr.Translator("HuggingFaceTB/SmolLM2-135M-Instruct", config=config, prompt=prompt, max_new_tokens=48)
@@ -81,9 +84,7 @@ def sums():
 
 
 if __name__ == "__main__":
-    parser = arguments(__doc__, (speech, headlines, sums))
-    parser.add_argument("--reuters", type=Path, help="NLTK's corpora/reuters folder")
-    args = parser.parse_args()
+    args = arguments(__doc__, (speech, headlines, sums)).parse_args()
     hf.logging.set_verbosity_error()
     hf.logging.disable_progress_bar()
     row("task", "inputs", "beam 4", "greedy", "MBR", "MBR, samples only")

@@ -1,8 +1,7 @@
-"""What the benchmarks share."""
+"""How the benchmarks are run, timed and printed."""
 
 import argparse
 import json
-import re
 import subprocess
 import sys
 import time
@@ -25,16 +24,6 @@ def peak_megabytes(code):
     return int(subprocess.check_output([sys.executable], input=(code + report).encode()).split()[-1]) / 1024
 
 
-def lines(path):
-    return re.split("\r?\n", Path(path).read_bytes().decode("utf-8-sig").removesuffix("\n").removesuffix("\r"))
-
-
-def pools(data):
-    """Pools of 1024: fastChrF's benchmark input, then t5-small's samples."""
-    sampled = [record["candidates"] for record in records(data / "pools/t5-small-8x1024.jsonl")]
-    return [lines(data / "pools/fastchrf-1024.txt"), *sampled]
-
-
 def table_row(*cells):
     return "| " + " | ".join(f"{c:.4g}" if isinstance(c, float) else str(c) for c in cells) + " |"
 
@@ -43,27 +32,10 @@ def row(*cells):
     print(table_row(*cells), flush=True)
 
 
-def kept(path, work):
-    """The result of `work()`, stored as JSON so that an interrupted run continues."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".new").write_text(json.dumps(work(), default=list))
-        path.with_suffix(".new").replace(path)
-    return json.loads(path.read_text())
-
-
 def once(work):
     """The result of `work()` and its seconds."""
     start = time.perf_counter()
     return work(), time.perf_counter() - start
-
-
-def records(path):
-    return [json.loads(line) for line in lines(path)]
-
-
-def systems(data, pair):
-    return sorted((data / "wmt22" / pair / "systems").glob("*.txt"))
 
 
 class Mbrs:

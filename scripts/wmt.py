@@ -29,13 +29,14 @@ parser.add_argument("work", type=Path, help="a folder for the pools, tables and 
 parser.add_argument("--studies", nargs="+", default=["quality"], choices=STUDIES, help="which to run")
 parser.add_argument("--model", default="google-t5/t5-small", help="any that `mbr translate` takes")
 parser.add_argument("--every", type=count, default=3, help="take one line in this many")
-parser.add_argument("--offset", type=int, default=1, help="the first line to take, from 0")
+parser.add_argument("--offset", type=int, help="the first line to take, from 0. None is the middle of the first step")
 parser.add_argument("--samples", type=count, nargs="+", default=[4, 8, 16, 32, 64, 128, 256], help="pool sizes")
 parser.add_argument("--utilities", nargs="+", default=["chrf", "bleu"], help="the metrics that choose")
 parser.add_argument("--metrics", nargs="+", default=["chrf", "bleu"], help="the metrics that judge")
 parser.add_argument("--timed", type=count, default=128, help="the lines on which wall time is measured")
 args = parser.parse_args()
 args.samples.sort()
+args.offset = args.every // 2 if args.offset is None else args.offset
 transformers.logging.set_verbosity_error()
 
 try:

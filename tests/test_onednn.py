@@ -25,7 +25,7 @@ def test_products_are_the_plain_ones_even_after_a_silent_update(family, packed_b
     for _ in range(2):
         fast = shadow(model)
         onednn.accelerate(fast, head=fast.lm_head)
-        assert isinstance(fast.lm_head.forward, onednn.Head)
+        assert isinstance(fast.lm_head.forward, onednn.OutputLayer)
         torch.testing.assert_close(fast(ids).logits, model(ids).logits, atol=1e-4, rtol=0)
         for weight in model.parameters():
             weight.data.view(-1)[3] += 0.5  # as an adapter merge does

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from typer import Option
 
 from mbr.cli import options
-from mbr.cli.select import weighed
 
 
 @options.command(pools=options.pools, choice=options.choice, configure=options.settings)
@@ -28,4 +27,4 @@ def report(
     from mbr.report import render
 
     pools = replace(pools, gold=gold)
-    write_whole(output, pools.paths, lambda: render(pools, weighed(configure(**choice), pools)))
+    write_whole(output, pools.paths, lambda: render(pools, pools.weighed(configure(**choice))))

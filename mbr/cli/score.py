@@ -27,8 +27,8 @@ def score(
       mbr score beam.de mbr.de -r news.ref.de
     """
     from mbr.corpus import score as scoring
+    from mbr.corpus.aligned import read_together
     from mbr.corpus.files import json_line
-    from mbr.corpus.pools import read_together
 
     texts = read_together([*outputs, *references, *filter(None, [source])], encoding)
     sources = texts.pop() if source else None

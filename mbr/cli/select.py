@@ -1,6 +1,5 @@
 """`mbr select`."""
 
-from dataclasses import replace
 from typing import Any
 
 from mbr.cli import options
@@ -21,14 +20,4 @@ def select(pools: Any, choice: dict, configure: Any, layout: dict, job: dict) ->
     from mbr.corpus.job import run_job
     from mbr.corpus.tasks import Select
 
-    run_job(Select(weighed(configure(**choice), pools), **layout), pools, **job)
-
-
-def weighed(config: Any, pools: Any) -> Any:
-    """A file of log-probabilities asks for model-based weights. The field in JSON Lines does not."""
-    from mbr.selection import load_strategy
-
-    if not (pools.logprobs or pools.lengths) or load_strategy(config.strategy).weights:
-        return config
-    option = f"weights={'normalized' if pools.lengths else 'model'}"
-    return replace(config, strategy=f"{config.strategy}{',' if '=' in config.strategy else ':'}{option}")
+    run_job(Select(pools.weighed(configure(**choice)), **layout), pools, **job)

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,7 @@ class _Mean(Measure):
 class _Sacre(Measure):
     """Our kernels count what sacrebleu would, and its formula gives the score."""
 
-    def __init__(self, metric: Metric, scorer: Any, references: int) -> None:
+    def __init__(self, metric: Any, scorer: Any, references: int) -> None:
         self.metric, self.scorer = metric, scorer
         self.name = scorer.corpus_score([""], [[""]] * references).name  # which also completes its signature
 
@@ -130,6 +131,16 @@ class _ChrF(_Sacre):
 
 
 class _TER(_Sacre):
+    spaced = False  # whether a text was split where sacrebleu would not
+
+    def statistics(self, hypotheses: Texts, references: Sequence[Texts], sources: Texts | None) -> NDArray:
+        text = "".join(chain(hypotheses, *references))
+        self.spaced |= self.metric.spaces_out and space_out(text) != text
+        return super().statistics(hypotheses, references, sources)
+
+    def signature(self, **more: object) -> str:
+        return super().signature(**more, **({"unspaced": "char"} if self.spaced else {}))
+
     def count(self, encoded: Any, rows: Indexes, columns: Indexes) -> NDArray:
         edits, lengths = zip(*(count_edits(encoded, rows, ids) for ids in columns))
         return np.c_[np.min(edits, axis=0), np.mean(lengths, axis=0)]

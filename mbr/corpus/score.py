@@ -21,7 +21,8 @@ class CorpusScore:
     interval: float  # half the width of the 95% interval
     p_value: float | None  # of the difference from the first output
     signature: str
-    paired_interval: float | None  # half the width of that difference's 95% interval
+    gain: float  # that difference
+    paired_interval: float | None  # half the width of its 95% interval
 
 
 def score(
@@ -68,6 +69,8 @@ def _compare(measure: Measure, statistics: NDArray) -> list[CorpusScore]:
         p_value = float(1 + (gaps - gaps.mean() >= abs(gains[0])).sum()) / (1 + _RESAMPLES) if results else None
         interval, paired = (float(estimate_ci(values[1:])[1]) for values in (own, gains))
         results.append(
-            CorpusScore(measure.name, float(own[0]), interval, p_value, signature, paired if results else None)
+            CorpusScore(
+                measure.name, float(own[0]), interval, p_value, signature, float(gains[0]), paired if results else None
+            )
         )
     return results

@@ -13,7 +13,7 @@ from mbr.config import MBRConfig
 from mbr.corpus.files import json_line
 from mbr.corpus.identity import revision, stamp
 from mbr.corpus.sources import Record
-from mbr.metrics import load_metric
+from mbr.metrics import load_metric, may_use_gpu
 from mbr.selection import Selection, load_strategy, select_many
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Task(ABC):
         return
 
     def can_use_gpu(self) -> bool:
-        return bool(re.search(r"comet|bertscore|metricx|bleurt|\.py", f"{self.config.metric} {self.config.strategy}"))
+        return may_use_gpu(f"{self.config.metric} {self.config.strategy}")
 
     def identity(self) -> list[Any]:
         """All that decides the output, apart from the records. Models and plug-ins count by their files."""

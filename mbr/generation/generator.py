@@ -16,7 +16,7 @@ from mbr.config import MBRConfig
 from mbr.generation.call import read_call
 from mbr.generation.job import Draft, Job
 from mbr.generation.output import MBROutput
-from mbr.generation.pools import Pools
+from mbr.generation.pooler import Pooler
 from mbr.generation.rules import Rules
 from mbr.generation.sampling import WARPERS
 from mbr.generation.tree import Spares
@@ -87,7 +87,7 @@ class MBRGenerator:
         top = job.call.repeats if job.call.repeats > 1 else job.call.asked.get("num_return_sequences", 1)
         check_count("num_return_sequences", top, 1)
         sources = self._sources(job)
-        drawn = Pools(Waves(rules, config.max_rows, self._spares), config, self.strategy, self.tokenizer)
+        drawn = Pooler(Waves(rules, config.max_rows, self._spares), config, self.strategy, self.tokenizer)
         records = (drawn.record(i) | {"source": source, "seed": int(job.keys[i])} for i, source in enumerate(sources))
         selections = list(select_many(records, self.metric, self.strategy, top))
         pools = [drawn[i] for i in range(len(sources))]

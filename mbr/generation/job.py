@@ -56,8 +56,8 @@ class Job:
         self.limits = np.broadcast_to(self._limits(), len(self.prompts))
 
     @cached_property
-    def empty_cache(self) -> tuple[str, Cache]:
-        """A standard cache and its keyword. None if the model has a cache of its own making, or none."""
+    def unused_cache(self) -> tuple[str, Cache]:
+        """The keyword of a standard cache, and an empty one. It is "" if the model makes its own, or has none."""
         made: dict[str, Cache] = {}
         self.model._prepare_cache_for_generation(GenerationConfig(use_cache=True), made, GenerationMode.SAMPLE, 1, 1)
         parameters = inspect.signature(type(self.model).forward).parameters

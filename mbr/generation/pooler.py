@@ -14,7 +14,7 @@ from mbr.selection import Strategy
 from mbr.selection.table import OnDemand
 
 
-class Pools:
+class Pooler:
     def __init__(self, waves: Waves, config: MBRConfig, strategy: Strategy, tokenizer: PreTrainedTokenizerBase) -> None:
         self.waves, self.config, self.strategy, self.tokenizer = waves, config, strategy, tokenizer
         self.plan = Plan.of(config, waves.rules.job.call.asked)

@@ -31,7 +31,7 @@ class Rows:
         self.job, self.model = job, model
         self.prompts = job.prompts[inputs]
         self.inputs = np.arange(len(inputs))  # of each row
-        self.cache_name, self.cache = deepcopy(job.empty_cache)
+        self.cache_name, self.cache = deepcopy(job.unused_cache)
         # Rows of one input have the same masks and positions, so these stay at one row for each input.
         self.kwargs = {key: job.kwargs[key][inputs] for key in _PER_INPUT if key in job.kwargs}
         self.encoded = job.kwargs.get("encoder_outputs")
@@ -41,7 +41,7 @@ class Rows:
     @staticmethod
     def suits(job: Job) -> bool:
         model = job.model
-        if not job.empty_cache[0] or hasattr(model, "_reorder_cache") or job.call.asked.get("use_cache") is False:
+        if not job.unused_cache[0] or hasattr(model, "_reorder_cache") or job.call.asked.get("use_cache") is False:
             return False
         if hasattr(model.base_model, "_setup_cache"):
             return False  # its layers hold state of their own
@@ -120,7 +120,7 @@ class TreeRows(Rows):
     @staticmethod
     def suits(job: Job) -> bool:
         source = sys.modules[type(job.model.base_model).__module__]
-        return hasattr(source, "ALL_ATTENTION_FUNCTIONS") and Tree.suits(job.empty_cache[1])
+        return hasattr(source, "ALL_ATTENTION_FUNCTIONS") and Tree.suits(job.unused_cache[1])
 
     def _reorder(self, parents: NDArray) -> Iterator[tuple[Any, int]]:
         if self.tree is None:

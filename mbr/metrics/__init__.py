@@ -1,5 +1,6 @@
 """Texts in, numbers out."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from mbr.metrics.combined import Symmetric
 from mbr.metrics.plugins import adopt, read_plugin
 from mbr.spec import build, check_choice, convert, parse
 
-__all__ = ["METRICS", "BlockMetric", "Metric", "MetricSpec", "check_metric", "load_metric"]
+__all__ = ["METRICS", "BlockMetric", "Metric", "MetricSpec", "check_metric", "load_metric", "may_use_gpu"]
 
 MetricSpec = str | Metric | Callable[..., float]
 
@@ -59,6 +60,12 @@ def check_metric(spec: MetricSpec) -> None:
         check_choice("metric", name, [*METRICS, *sorted(_installed().names)])
     elif not Path(name).is_file():
         raise ValueError(f"there is no plug-in file {name}")
+
+
+def may_use_gpu(specs: str) -> bool:
+    """Whether any spec in the text names a neural metric or a plug-in, without loading it."""
+    neural = {name for name, (home, _) in METRICS.items() if home.startswith("neural.")}
+    return ".py" in specs or not neural.union(_installed().names).isdisjoint(re.split(r"""[\s:;,="']""", specs))
 
 
 def _installed() -> Any:

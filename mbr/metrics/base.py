@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from mbr.metrics.encoded import Encoded, Indexes, Scores
 
-__all__ = ["BatchedMetric", "BlockMetric", "Indexes", "Metric", "Pool", "Scores"]
+__all__ = ["BatchedMetric", "BlockMetric", "Indexes", "Metric", "PoolTexts", "Scores"]
 
-Pool = tuple[Sequence[str], str | None]  # distinct texts, and their source
+PoolTexts = tuple[Sequence[str], str | None]  # distinct texts, and their source
 
 
 class Metric(ABC):
@@ -25,6 +25,10 @@ class Metric(ABC):
     aggregation: Literal["none", "approximate", "exact"] = "none"
     calls_per_pair = 1
 
+    def __init_subclass__(cls) -> None:
+        if "block" in vars(cls) and "both_ways" not in vars(cls):
+            cls.both_ways = Metric.both_ways  # type: ignore[method-assign]  # a parent's would pass this `block` by
+
     @abstractmethod
     def score(
         self, hypotheses: Sequence[str], references: Sequence[str], sources: Sequence[str] | None = None
@@ -35,7 +39,7 @@ class Metric(ABC):
         """Do the work that depends on one text only. `block` gets the result."""
         return texts, source
 
-    def encode_many(self, pools: Sequence[Pool]) -> list:
+    def encode_many(self, pools: Sequence[PoolTexts]) -> list:
         """`encode` for several pools, for a metric that gains from larger batches."""
         return [self.encode(texts, source) for texts, source in pools]
 
@@ -111,7 +115,7 @@ class BatchedMetric(BlockMetric):
     """A block metric that encodes several pools at once."""
 
     @abstractmethod
-    def encode_many(self, pools: Sequence[Pool]) -> list: ...
+    def encode_many(self, pools: Sequence[PoolTexts]) -> list: ...
 
     def encode(self, texts: Sequence[str], source: str | None = None) -> Any:
         return self.encode_many([(texts, source)])[0]

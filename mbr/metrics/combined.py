@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mbr.metrics.base import BatchedMetric, Indexes, Metric, Pool, Scores
+from mbr.metrics.base import BatchedMetric, Indexes, Metric, PoolTexts, Scores
 
 
 class Symmetric(BatchedMetric):
@@ -25,7 +25,7 @@ class Symmetric(BatchedMetric):
     def signature(self) -> str:
         return f"{self.metric.signature}|symmetric:True"
 
-    def encode_many(self, pools: Sequence[Pool]) -> list:
+    def encode_many(self, pools: Sequence[PoolTexts]) -> list:
         return self.metric.encode_many(pools)
 
     def block(self, encoded: Any, rows: Indexes, columns: Indexes) -> Scores:
@@ -57,7 +57,7 @@ class Sum(BatchedMetric):
     def settings(self) -> dict[str, Any]:
         return {"of": " + ".join(f"{w} * ({metric.signature})" for metric, w in zip(self.metrics, self.weights))}
 
-    def encode_many(self, pools: Sequence[Pool]) -> list:
+    def encode_many(self, pools: Sequence[PoolTexts]) -> list:
         return list(zip(*(metric.encode_many(pools) for metric in self.metrics)))
 
     def block(self, encoded: tuple, rows: Indexes, columns: Indexes) -> Scores:

@@ -17,14 +17,14 @@ from mbr.metrics.overlap import NgramMetric
 from mbr.metrics.tokens import space_out, splitter
 from mbr.spec import check_count
 
-Measure = Literal["f1", "precision", "recall"]
+Ratio = Literal["f1", "precision", "recall"]
 
 _WORD = {"auto": regex.compile(r"[\p{L}\p{M}\p{N}]+"), "ascii": regex.compile("[a-z0-9]+")}
 
 
 @dataclass
 class _Measured:
-    measure: Measure = "f1"
+    measure: Ratio = "f1"
 
     def ratio(self, values: NDArray, hypotheses: NDArray, references: NDArray) -> Scores:
         """From 0 to 1, given the matches `values` [row, column] and each side's size."""

@@ -1,7 +1,8 @@
-"""The edit matrix of two word sequences within a band, 64 cells at a time (Myers 1999).
+"""Tercom's search for phrase moves, over a banded edit matrix that is filled 64 cells at a time (Myers 1999).
 
 A row is kept as the value at its anchor column, and as two bit rows: where the next cell is one higher,
 and where it is one lower. Past the band a row only rises and no word matches, so no path gains by leaving.
+The kernels share one file because Numba's cache notices changes in that of the outermost alone.
 """
 
 import numpy as np
@@ -10,13 +11,127 @@ from numpy.typing import NDArray
 from mbr.metrics.base import Indexes
 from mbr.metrics.jit import kernel, popcount
 
-OUTSIDE = 1 << 28
+_LONGEST_PHRASE, _FARTHEST_MATCH, _MOST_TRIALS, _BAND = 10, 50, 1000, 25
+_OUTSIDE = 1 << 28
 _ONE, _TOP = np.uint64(1), np.uint64(63)
 _RISES, _FALLS = 0, 1
 
 
 @kernel
-def new_matrix(n: int, m: int, reach: int) -> tuple[Indexes, NDArray]:
+def count(
+    ids: NDArray, starts: Indexes, size: int, reference_starts: Indexes, rows: Indexes, columns: Indexes
+) -> Indexes:
+    edits, places = np.empty(len(rows), np.int64), np.zeros(size, np.int64)
+    reference, matches = ids[:0], np.zeros((0, 0), np.uint64)
+    for pair, (row, column) in enumerate(zip(rows, columns)):
+        if not pair or column != columns[pair - 1]:
+            # A word now goes by a place that it has in the reference, from 1, or else by 0.
+            places[reference] = 0
+            reference = ids[reference_starts[column] : reference_starts[column + 1]]
+            matches = np.zeros((len(reference) + 1, len(reference) // 64 + 2), np.uint64)
+            for j, word in enumerate(reference):
+                places[word] = places[word] or j + 1
+                matches[places[word], j >> 6] |= np.uint64(1) << np.uint64(j & 63)
+            numbered = places[reference]
+        text = places[ids[starts[row] : starts[row + 1]]]
+        edits[pair] = _edits(text, numbered, matches) if len(text) and len(reference) else len(text) + len(reference)
+    return edits
+
+
+@kernel
+def _edits(text: Indexes, reference: Indexes, matches: NDArray) -> int:
+    """Greedily make the phrase move that saves the most edits, while one does."""
+    n, m = len(text), len(reference)
+    band, bits = _new_matrix(n, m, int(np.ceil(m / n / 2 + _BAND)) if m / n / 2 > _BAND else _BAND)
+    moved = text.copy()
+    moves = trials = first = 0
+    while True:
+        _fill(band, bits, matches, text, first, n, 0)
+        aligned, text_errors, reference_errors = _align(band, bits, text, reference)
+        best, best_place = (0, 0, 0, 0), 0
+        for start in range(n):
+            stop = min(start + _FARTHEST_MATCH + 1, m)
+            match = _find(matches, text[start], max(start - _FARTHEST_MATCH, 0), stop)
+            while match < stop:
+                for length in range(1, min(_LONGEST_PHRASE, n - start, m - match) + 1):
+                    if text[start + length - 1] != reference[match + length - 1]:
+                        break
+                    if (
+                        text_errors[start + length] == text_errors[start]
+                        or reference_errors[match + length] == reference_errors[match]
+                        or start < aligned[match + 1] <= start + length
+                    ):
+                        continue
+                    for k in range(match, match + length + 1):
+                        target = aligned[k]
+                        if k > match and target == aligned[k - 1]:
+                            continue
+                        place = target - length if target > start + length else min(target, n - length)
+                        first, last = _move(text, moved, start, length, place)
+                        option = _fill(band, bits, matches, moved, first, last, 1), length, -start, -target
+                        if option > best:
+                            best, best_place = option, place
+                        for i in range(first, last):
+                            moved[i] = text[i]
+                        trials += 1
+                    if trials >= _MOST_TRIALS:
+                        return moves + _cell(band, bits, n, m)
+                match = _find(matches, text[start], match + 1, stop)
+        if best[0] <= 0:
+            return moves + _cell(band, bits, n, m)
+        first, last = _move(text, moved, -best[2], best[1], best_place)
+        for i in range(first, last):
+            text[i] = moved[i]
+        moves += 1
+
+
+@kernel
+def _find(matches: NDArray, word: int, start: int, stop: int) -> int:
+    """The word's first place in the reference from `start`, or else `stop`."""
+    for first in range(start, stop, 64):
+        found = _window(matches, word, first) & _lowest(stop - first)
+        if found:
+            return first + popcount(~found & (found - np.uint64(1)))
+    return stop
+
+
+@kernel
+def _align(band: Indexes, bits: NDArray, text: Indexes, reference: Indexes) -> tuple[Indexes, Indexes, Indexes]:
+    """How many words of the text go with the first j of the reference, and running counts of errors."""
+    i, j = len(text), len(reference)
+    aligned, text_errors, reference_errors = np.zeros((3, max(i, j) + 1), np.int64)
+    edits = _cell(band, bits, i, j)
+    while i or j:
+        wrong = 1 if text[i - 1] != reference[j - 1] else 0
+        if i and j and edits == _cell(band, bits, i - 1, j - 1) + wrong:
+            aligned[j], text_errors[i], reference_errors[j] = i, wrong, wrong
+            i, j, edits = i - 1, j - 1, edits - wrong
+        elif i and edits == _cell(band, bits, i - 1, j) + 1:
+            text_errors[i] = 1
+            i, edits = i - 1, edits - 1
+        else:
+            aligned[j], reference_errors[j] = i, 1
+            j, edits = j - 1, edits - 1
+    for k in range(1, len(aligned)):
+        text_errors[k] += text_errors[k - 1]
+        reference_errors[k] += reference_errors[k - 1]
+    return aligned, text_errors, reference_errors
+
+
+@kernel
+def _move(text: NDArray, moved: NDArray, start: int, length: int, place: int) -> tuple[int, int]:
+    """Write into `moved` the span that changes when a phrase goes from `start` to `place`."""
+    first, last = min(start, place), max(start, place) + length
+    for i in range(first, last):
+        if place <= i < place + length:
+            moved[i] = text[start + i - place]
+        else:
+            moved[i] = text[i + length if i < place else i - length]
+    return first, last
+
+
+@kernel
+def _new_matrix(n: int, m: int, reach: int) -> tuple[Indexes, NDArray]:
     """For n by m words, within `reach` of the diagonal: the band, and room for two versions of each row.
 
     The band is [row, (first column, last column + 1, anchor, each version's value there)].
@@ -32,7 +147,7 @@ def new_matrix(n: int, m: int, reach: int) -> tuple[Indexes, NDArray]:
 
 
 @kernel
-def fill(band: Indexes, bits: NDArray, matches: NDArray, text: NDArray, first: int, last: int, version: int) -> int:
+def _fill(band: Indexes, bits: NDArray, matches: NDArray, text: NDArray, first: int, last: int, version: int) -> int:
     """Compute a version's rows after row `first` of version 0. `matches[word]` marks the word in the reference.
 
     Version 1 differs from version 0 in the words `first` to `last`. It returns how many edits that saves.
@@ -46,11 +161,11 @@ def fill(band: Indexes, bits: NDArray, matches: NDArray, text: NDArray, first: i
         gain, loss, same = _ONE, np.uint64(0), version > 0 and i >= last
         for k in range((width + 63) >> 6):
             rises, falls = _deltas(bits, above, shift + 64 * k, _RISES), _deltas(bits, above, shift + 64 * k, _FALLS)
-            equal = window(matches, text[i - 1], anchor + 64 * k) & lowest(band[i - 1, 1] - anchor - 64 * k)
+            equal = _window(matches, text[i - 1], anchor + 64 * k) & _lowest(band[i - 1, 1] - anchor - 64 * k)
             free = ((((equal | loss) & rises) + rises) ^ rises) | equal | loss
             gains, losses = falls | ~(free | rises), rises & free
             gained, lost = gains << _ONE | gain, losses << _ONE | loss
-            gain, loss, inside = gains >> _TOP, losses >> _TOP, lowest(width - 64 * k)
+            gain, loss, inside = gains >> _TOP, losses >> _TOP, _lowest(width - 64 * k)
             rises, falls = lost | ~(equal | falls | gained) | ~inside, gained & (equal | falls) & inside
             bits[row, 2 * k + _RISES], bits[row, 2 * k + _FALLS] = rises, falls
             same &= rises == bits[i, 2 * k + _RISES] and falls == bits[i, 2 * k + _FALLS]
@@ -58,23 +173,23 @@ def fill(band: Indexes, bits: NDArray, matches: NDArray, text: NDArray, first: i
             return band[i, 3] - value
         above = row
     m = band[n, 1] - 1
-    return cell(band, bits, n, m) - value - _climb(bits, above, m - band[n, 2])
+    return _cell(band, bits, n, m) - value - _climb(bits, above, m - band[n, 2])
 
 
 @kernel
-def cell(band: Indexes, bits: NDArray, i: int, j: int) -> int:
-    return band[i, 3] + _climb(bits, i, j - band[i, 2]) if band[i, 0] <= j < band[i, 1] else OUTSIDE
+def _cell(band: Indexes, bits: NDArray, i: int, j: int) -> int:
+    return band[i, 3] + _climb(bits, i, j - band[i, 2]) if band[i, 0] <= j < band[i, 1] else _OUTSIDE
 
 
 @kernel
-def window(bits: NDArray, row: int, start: int) -> np.uint64:
+def _window(bits: NDArray, row: int, start: int) -> np.uint64:
     """64 bits of a bit row."""
     word = np.uint64(start >> 6)
     return _join(bits[np.uint64(row), word], bits[np.uint64(row), word + _ONE], start)
 
 
 @kernel
-def lowest(count: int) -> np.uint64:
+def _lowest(count: int) -> np.uint64:
     return ~np.uint64(0) if count >= 64 else (_ONE << np.uint64(max(count, 0))) - _ONE
 
 
@@ -95,6 +210,6 @@ def _climb(bits: NDArray, row: int, columns: int) -> int:
     """By how much a row rises over its first `columns`."""
     total = 0
     for k in range((columns + 63) >> 6):
-        mask = lowest(columns - 64 * k)
+        mask = _lowest(columns - 64 * k)
         total += popcount(bits[row, 2 * k + _RISES] & mask) - popcount(bits[row, 2 * k + _FALLS] & mask)
     return total

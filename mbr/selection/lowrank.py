@@ -13,6 +13,7 @@ from mbr.selection.table import Ranking, UtilityTable, mean, merge
 from mbr.spec import check_count
 
 _SWEEPS, _RIDGE = 6, 1.0
+_NUMBERS_AT_ONCE = 1 << 18
 
 Side = tuple[Indexes, int]  # each group's rows or columns, and how many there are in all
 
@@ -70,11 +71,14 @@ def _factors(
 
     def solve(cells: NDArray, mask: NDArray, side: Side, others: NDArray) -> NDArray:
         features = np.concatenate([others[:, :, :-1], np.ones_like(others[:, :, :1])], axis=2)
-        outer = np.einsum("gja,gjb->gjab", features, features).reshape(*features.shape[:2], -1)
-        parts = np.concatenate([mask @ outer, (mask * (cells - others[:, None, :, -1])) @ features], axis=2)
-        sums = np.zeros((side[1], parts.shape[2]), np.float32)
-        for ids, part in zip(side[0], parts):
-            sums[ids] += part
+        targets = (mask * (cells - others[:, None, :, -1])) @ features
+        sums = np.zeros((side[1], (rank + 2) * (rank + 1)), np.float32)
+        step = max(_NUMBERS_AT_ONCE // (max(cells.shape[1:]) * sums.shape[1]), 1)
+        for some in (slice(start, start + step) for start in range(0, len(cells), step)):
+            outer = np.einsum("gja,gjb->gjab", features[some], features[some])
+            grams = mask[some] @ outer.reshape(*outer.shape[:2], -1)
+            for ids, part in zip(side[0][some], np.concatenate([grams, targets[some]], axis=2)):
+                sums[ids] += part
         equations = sums.reshape(len(sums), rank + 2, rank + 1)
         return np.linalg.solve(equations[:, :-1] + penalty, equations[:, -1, :, None])[:, :, 0].astype(np.float32)
 

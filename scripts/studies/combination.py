@@ -16,9 +16,9 @@ def published(lab, metrics):
     if not (path := Path(lab.args.test_set, "automatic-scores.tsv")).exists():
         return []
     with path.open(encoding="utf-8") as file:
-        table = {(r["pair"], r["system"], r["metric"]): r["score"] for r in csv.DictReader(file, delimiter="\t")}
+        table = {(r["pair"], r["system"], r["metric"]): r.score for r in csv.DictReader(file, delimiter="\t")}
     gaps = [
-        abs(cell["score"] - float(table[lab.args.pair, system, f"{name}-A"]))
+        abs(cell.score - float(table[lab.args.pair, system, f"{name}-A"]))
         for name, spec in metrics.items()
         for system, cell in zip(lab.whole.systems, lab.score(list(lab.whole.systems.values()), spec, lab.whole))
     ]
@@ -34,19 +34,21 @@ def run(lab):
 
     rows, gains = [["Lines", "Output", *metrics]], {}
     for part, data, settings in (("all", lab.whole, {}), ("even", even, {"fitted": fitted})):
-        singles = [cell["score"] for cell in lab.score(list(data.systems.values()), "chrf", data)]
+        singles = [cell.score for cell in lab.score(list(data.systems.values()), "chrf", data)]
         best = max(zip(singles, data.systems))[1]
         outputs = {f"{best}, the best of {len(singles)}": data.systems[best]}
         for name, options in ({"plain": {}} | settings).items():
             outputs[f"{name} MBR"] = [winner.text for winner in mbr.select_many(pools(data), **options)]
         for name, *cells in zip(outputs, *(lab.score(list(outputs.values()), spec, data) for spec in metrics.values())):
             rows.append([part, name, *map(gain, cells)])
-            if cells[0]["p_value"]:
+            if cells[0].p_value:
                 gains[f"{name},\n{part} lines"] = dict(zip(metrics, cells))
     lab.report("combination", rows, *published(lab, metrics))
 
     def draw(axes, metric):
-        values, bars = ([cells[metric][key] for cells in gains.values()] for key in ("gain", "paired_interval"))
+        values, bars = (
+            [getattr(cells[metric], key) for cells in gains.values()] for key in ("gain", "paired_interval")
+        )
         axes.bar(list(gains), values, yerr=bars)
         axes.set(title=f"{metric} over the best system")
 

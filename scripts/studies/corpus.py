@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from files import lines
 from sacrebleu.dataset import DATASETS
-from timing import lines
 
 _NOT_SYSTEMS = ("src", "ref", "docid", "origlang", "domain", "genre")
 

@@ -1,11 +1,14 @@
 """Wall time for each line, with the model loaded, on lines that are spread evenly over the lengths."""
 
+import os
+import platform
 from functools import cache, partial
 
 import torch
 from timing import once
 
 import mbr
+from studies.lab import stamp
 
 _FULL_SIZE = 16  # larger pools are timed on fewer lines
 
@@ -17,7 +20,8 @@ def seconds_per_line(lab, utility, search, size):
     count = min(count, lab.args.timed, len(ordered))
     texts = tuple(ordered[(2 * i + 1) * len(ordered) // (2 * count)] for i in range(count))
     work = partial(_mbr, lab, texts, utility, search, size) if size else partial(_stock, lab, texts, utility)
-    return lab.kept(["seconds", texts, utility, search, size], work) / count
+    machine = [platform.node(), torch.get_num_threads(), torch.cuda.device_count(), os.environ.get("MBR_ONEDNN")]
+    return lab.kept([machine, texts, stamp(utility), search, size], work) / count
 
 
 @cache
@@ -45,7 +49,7 @@ def _stock(lab, texts, name):
             found = model.generate(ids, attention_mask=mask, max_new_tokens=budget, tokenizer=tokenizer, **settings)
             tokenizer.batch_decode(found)
 
-    return min(once(partial(run, size))[1] for size in (16, 32))
+    return min(once(partial(run, size))[1] for size in ((16, 32) if model.device.type == "cpu" else (64, 256)))
 
 
 @cache

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+import re
 import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
+from files import kept, records
 from matplotlib.figure import Figure
-from timing import kept, records, table_row
+from timing import table_row
 
 import mbr
 from studies import corpus
@@ -20,7 +22,7 @@ class Lab:
     def __init__(self, args):
         self.args, self.languages = args, args.pair.split("-")
         self.whole = corpus.load(args.test_set, args.pair)
-        self.data = self.whole[args.offset % args.every :: args.every]
+        self.data = self.whole[args.offset :: args.every]
         args.work.mkdir(parents=True, exist_ok=True)
 
     def path(self, name):
@@ -34,7 +36,8 @@ class Lab:
             command = [sys.executable, "-m", "mbr", "sample", *flags, "-o", path]
             subprocess.run(command, input="".join(f"{text}\n" for text in self.data.sources).encode(), check=True)
         # A blank line has one blank candidate.
-        return [(record["candidates"] * (SEARCHES + samples))[: SEARCHES + samples] for record in records(path)]
+        pools = ([text.strip() for text in record["candidates"]] for record in records(path))
+        return [pool if len(pool) > 1 else pool * (SEARCHES + samples) for pool in pools]
 
     def kept(self, settings, work):
         """The result of `work()`, stored under the lines, the model and `settings`."""
@@ -42,17 +45,17 @@ class Lab:
 
     def select(self, pools, utility):
         jobs = ({"candidates": pool, "source": source} for pool, source in zip(pools, self.data.sources))
-        return self.kept([utility, pools], lambda: [best.text for best in mbr.select_many(jobs, utility)])
+        return self.kept([stamp(utility), pools], lambda: [best.text for best in mbr.select_many(jobs, utility)])
 
     def score(self, outputs, metric, data=None):
-        """Each output's `CorpusScore` as a dict, with its `gain` over the first."""
+        """Each output's `CorpusScore`."""
         data = data or self.data
 
         def work():
-            scores = [cell for (cell,) in mbr.score(outputs, [data.references], [metric], data.sources)]
-            return [vars(cell) | {"gain": cell.score - scores[0].score} for cell in scores]
+            return [vars(cell) for (cell,) in mbr.score(outputs, [data.references], [metric], data.sources)]
 
-        return self.kept([metric, outputs, data.references], work) if isinstance(metric, str) else work()
+        cells = self.kept([stamp(metric), outputs, data.references], work) if isinstance(metric, str) else work()
+        return [mbr.CorpusScore(**cell) for cell in cells]
 
     def report(self, name, rows, *notes):
         """Print a Markdown table, and write it to the work folder."""
@@ -68,23 +71,36 @@ class Lab:
             axes.spines[["top", "right"]].set_visible(False)
             draw(axes, panel)
         if (legend := axes.get_legend_handles_labels())[0]:
-            figure.legend(*legend, loc="outside lower center", ncols=len(legend[0]), frameon=False)
+            figure.legend(
+                *legend, loc="outside lower center", ncols=min(len(legend[0]), 2 * len(panels) + 1), frameon=False
+            )
         figure.savefig(self.path(f"{name}.png"), dpi=80)
 
     def _digest(self, settings):
-        files = [(path.name, path.stat().st_mtime) for path in sorted(Path(self.args.model).glob("*"))]
-        identity = [version("mbr-decoding"), self.args.model, files, self.args.pair, self.data.sources, settings]
+        identity = [version("mbr-decoding"), stamp(self.args.model), self.args.pair, self.data.sources, settings]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
 
 
+def stamp(spec):
+    """The times of the plug-ins and local models that a spec names, so that a change is not missed."""
+    paths = (Path(name) for name in re.split("[:;,=]", spec) if name)
+    files = (file for path in paths for file in (path, *sorted(path.glob("*")), *sorted(path.glob("checkpoints/*"))))
+    return [spec, *(file.stat().st_mtime for file in files if file.is_file())]
+
+
 def label(spec):
-    """A spec without its model."""
-    return spec.partition(":model=")[0]
+    """A spec without the path to its model."""
+    return re.sub("model=[^,;]*/(?=[^,;])", "", spec)
+
+
+def clear(cell):
+    """Whether the paired interval leaves out 0, which is stricter than sacrebleu's p < 0.05."""
+    return cell.paired_interval is not None and abs(cell.gain) > cell.paired_interval
 
 
 def gain(cell):
-    """The baseline's score, or else the difference from it, with the paired interval and a star for p < 0.05."""
-    digits = 2 if abs(cell["score"]) > 2 else 4
-    if cell["p_value"] is None:
-        return f"{cell['score']:.{digits}f}"
-    return f"{cell['gain']:+.{digits}f} ± {cell['paired_interval']:.{digits}f}" + " *" * (cell["p_value"] < 0.05)
+    """The baseline's score, or else the difference from it, with its interval and a star if that is clear."""
+    digits = 2 if abs(cell.score) > 2 else 4
+    if cell.paired_interval is None:
+        return f"{cell.score:.{digits}f}"
+    return f"{cell.gain:+.{digits}f} ± {cell.paired_interval:.{digits}f}" + " *" * clear(cell)

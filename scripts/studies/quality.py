@@ -9,7 +9,7 @@ from replay import Replay
 
 import mbr
 from studies import cost
-from studies.lab import SEARCHES, gain, label
+from studies.lab import SEARCHES, clear, gain, label, stamp
 
 _LINES_AT_ONCE = 50
 
@@ -39,7 +39,7 @@ def decode(lab):
         found = []
         for start in range(0, len(lines), _LINES_AT_ONCE):
             part = lines[start : start + _LINES_AT_ONCE]
-            found += lab.kept([utility, shapes, part], partial(winners, utility, shapes, part))
+            found += lab.kept([stamp(utility), shapes, part], partial(winners, utility, shapes, part))
         outputs |= {(utility, *shape): texts for shape, texts in zip(shapes, zip(*found))}
     return outputs
 
@@ -52,13 +52,13 @@ def draw(scores, times, search, axes, metric):
     cells = scores[metric]
     for utility, keys in itertools.groupby((key for key in cells if key[1] is search), key=lambda key: key[0]):
         keys = list(keys)
-        x, y, bars = zip(*((times[key], cells[key]["gain"], cells[key]["paired_interval"]) for key in keys))
+        x, y, bars = zip(*((times[key], cells[key].gain, cells[key].paired_interval) for key in keys))
         (line,) = axes.plot(x, y, "o-", label=f"MBR with {label(utility)}")
         axes.errorbar(x, y, bars, linestyle="", color=line.get_color(), alpha=0.25)
-        for key, place in zip(keys, zip(x, y)) if utility == metric else ():
+        for key, place in zip(keys, zip(x, y)) if len(axes.containers) == 1 else ():
             axes.annotate(key[2], place, (0, 7), textcoords="offset points", ha="center", color=line.get_color())
     for key, marker in zip(cells, "sv"):
-        axes.plot(times[key], cells[key]["gain"], f"k{marker}", label=key[0])
+        axes.plot(times[key], cells[key].gain, f"k{marker}", label=key[0])
     axes.axhline(0, color="grey", linewidth=0.7)
     axes.set(xscale="log", xlabel="time, as a multiple of stock beam search's", title=f"{label(metric)} over beam 4")
     axes.xaxis.set_major_formatter("{x:g}")
@@ -75,17 +75,17 @@ def run(lab):
     rows = [["Decoding", *map(label, metrics), "Time", "Length ratio", f"Of {total} source numbers"]]
     for (key, output), cell in zip(outputs.items(), kept):
         length = len("".join(output)) / len("".join(data.references))
-        count = f"{cell['score'] * len(output):.0f}"
-        count += f" ± {cell['paired_interval'] * len(output):.0f}" if cell["p_value"] else ""
+        count = f"{cell.score * len(output):.0f}"
+        count += f" ± {cell.paired_interval * len(output):.0f}" if cell.p_value else ""
         rows.append([name(*key), *(gain(scores[m][key]) for m in metrics), f"{times[key]:.2f}", f"{length:.3f}", count])
     sign = -1 if mbr.load_metric(metrics[0]).lower_is_better else 1
-    better = [key for key, cell in scores[metrics[0]].items() if sign * cell["gain"] > 0 and cell["p_value"] < 0.05]
+    better = [key for key, cell in scores[metrics[0]].items() if sign * cell.gain > 0 and clear(cell)]
     cheapest = name(*min(better, key=times.get)) if better else "none"
     lab.report(
         "quality",
         rows,
         f"{len(data.sources)} lines. Stock beam search takes {seconds['beam 4', None, None]:.3f} s a line.",
-        f"The cheapest setting that beats it on {label(metrics[0])} with p < 0.05: {cheapest}.",
+        f"The cheapest setting that beats it on {label(metrics[0])} clearly: {cheapest}.",
     )
     for search, suffix in ((True, ""), (False, "-samples-only")):
         lab.plot(f"quality{suffix}", metrics, partial(draw, scores, times, search))

@@ -30,7 +30,7 @@ def run(lab):
     def draw(axes, metric):
         for name in PARTS:
             cells = [scores[metric][method, name] for method in METHODS]
-            gains, bars = ([cell[key] for cell in cells] for key in ("gain", "paired_interval"))
+            gains, bars = ([getattr(cell, key) for cell in cells] for key in ("gain", "paired_interval"))
             axes.errorbar(list(METHODS), gains, bars, fmt="o", label=name)
         axes.axhline(0, color="grey", linewidth=0.7)
         axes.set(title=f"{label(metric)} over beam 4")

@@ -7,11 +7,12 @@ Only lines that have all three are used, so that the kinds compare.
 import random
 import re
 import string
+from functools import partial
 
 import numpy as np
 
 import mbr
-from studies.lab import SEARCHES, label
+from studies.lab import SEARCHES, label, stamp
 
 KINDS = "a digit", "a letter of a name", "a letter of another word", "the source", "another sentence"
 SAMPLES = 32
@@ -56,7 +57,7 @@ def run(lab):
 
     shares, rows = {}, [["Utility", *KINDS, "Wrong digits unnoticed"]]
     for utility in lab.args.utilities:
-        lost = np.array(lab.kept(["sensitivity", utility, cases], lambda utility=utility: losses(utility, cases)))
+        lost = np.array(lab.kept(["losses", stamp(utility), cases], partial(losses, utility, cases)))
         shares[label(utility)] = 100 * lost.mean(axis=0)[:3] / lost[:, -1].mean()
         rows.append([label(utility), *(f"{x:.3g}" for x in lost.mean(axis=0)), f"{(lost[:, 0] <= 0).mean():.0%}"])
     lab.report("sensitivity", rows, f"Mean loss of expected utility, in each metric's scale, on {len(cases)} lines.")
@@ -64,6 +65,6 @@ def run(lab):
     def bars(axes, title):
         for k, (kind, values) in enumerate(zip(KINDS, zip(*shares.values()))):
             axes.bar(np.arange(len(shares)) + (k - 1) / 4, values, 1 / 4, label=kind.removeprefix("a letter of "))
-        axes.set(xticks=range(len(shares)), xticklabels=list(shares), ylabel=title)
+        axes.set(xticks=range(len(shares)), xticklabels=[name.replace(":", "\n")[:26] for name in shares], ylabel=title)
 
     lab.plot("sensitivity", ["loss, in % of that for another sentence"], bars)

@@ -76,6 +76,14 @@ def test_the_paired_interval_of_a_mean_is_near_the_normal_one():
     assert result.paired_interval == pytest.approx(1.96 * gaps.std() / len(gaps) ** 0.5, rel=0.15)
 
 
+def test_ter_signs_its_own_splitting():
+    (own, plain), (german, _) = (
+        library.score([[text + "a"]], [[text]], ["ter", "ter:tokenize=none"])[0] for text in ("我喜欢猫", "Haus")
+    )
+    assert (own.score, plain.score) == (25, 100)
+    assert ["unspaced:char" in result.signature for result in (own, plain, german)] == [True, False, False]
+
+
 def test_other_metrics():
     _, (wer, rouge) = library.score([GOOD, POOR], [GOLD], ["wer", "rouge1"])
     assert wer.score == pytest.approx(jiwer.wer(GOLD, POOR))

@@ -32,3 +32,12 @@ def test_mirrored_blocks_equal_single_pairs(spec, neural, monkeypatch):
     np.testing.assert_allclose(metric.pairwise(POOL, POOL, "s"), expected, atol=1e-5)
     scores = {ranked.index: ranked.score for ranked in select(POOL, source="s", metric=metric, top=99).ranking}
     assert scores == pytest.approx(dict(enumerate(expected.mean(axis=1))), abs=1e-5)
+
+
+def test_a_subclass_keeps_its_own_block(monkeypatch):
+    class Capped(type(load_metric("wer"))):
+        def block(self, encoded, rows, columns):
+            return super().block(encoded, rows, columns).clip(max=1)
+
+    monkeypatch.setattr("mbr.metrics.encoded.BLOCK", 4)
+    assert Capped().pairwise(POOL, POOL).max() == 1 < load_metric("wer").pairwise(POOL, POOL).max()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mbr import Metric, load_metric, select
+from mbr.metrics import may_use_gpu
 
 FOLDER = Path(__file__).parents[2] / "metrics"
 POOL = ["x", "a b c", "a b", "a b c d"]
@@ -50,6 +51,7 @@ def test_an_entry_point(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text("[mbr.metrics]\ngap = other_package:Gap\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert select(POOL, metric="gap:scale=2").score == 4
+    assert list(map(may_use_gpu, ["gap", "chrf cascade:metric=comet", "chrf prune"])) == [True, True, False]
     with pytest.raises(ValueError, match=r"Valid: .*gap"):
         load_metric("gab")
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from mbr.metrics.base import BatchedMetric, Indexes, Pool, Scores
+from mbr.metrics.base import BatchedMetric, Indexes, PoolTexts, Scores
 from mbr.metrics.neural.pretrained import load_whole, loading
 from mbr.metrics.neural.runner import LastCall, Runner
 from mbr.metrics.neural.texts import cut, tokenize
@@ -61,7 +61,7 @@ class BERTScore(BatchedMetric):
         self.prefix = " " if type(self.tokenizer).__name__ == "RobertaTokenizer" else ""
         self.embed = LastCall(self._embed)
 
-    def encode_many(self, pools: Sequence[Pool]) -> list[list[Tokens]]:
+    def encode_many(self, pools: Sequence[PoolTexts]) -> list[list[Tokens]]:
         known = self.embed([text for texts, _ in pools for text in texts])
         return [[known[text] for text in texts] for texts, _ in pools]
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mbr.metrics.base import BatchedMetric, Indexes, Pool, Scores
+from mbr.metrics.base import BatchedMetric, Indexes, PoolTexts, Scores
 from mbr.metrics.neural.checkpoint import Checkpoint, linear
 from mbr.metrics.neural.comet import CometBase, Head
 from mbr.metrics.neural.runner import LastCall, Runner
@@ -42,7 +42,7 @@ class PooledComet(CometBase, BatchedMetric):
         self.reference = runner.place(linear(r.contiguous()))
         self.pair = runner.place(linear(torch.cat([product, gap], 1)))
 
-    def encode_many(self, pools: Sequence[Pool]) -> list[Embedded]:
+    def encode_many(self, pools: Sequence[PoolTexts]) -> list[Embedded]:
         known = self.embed([text for texts, source in pools for text in (*texts, source or "")])
         return [Embedded(torch.stack([known[text] for text in texts]), known[source or ""]) for texts, source in pools]
 
