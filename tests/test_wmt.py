@@ -1,5 +1,6 @@
 """scripts/wmt.py, from each kind of test set to its tables and plots."""
 
+import itertools
 import json
 import random
 import runpy
@@ -99,7 +100,14 @@ def test_combining_systems_with_independent_errors_beats_each(wmt):
     for system in "abcde":
         noisy = (" ".join(w if draw.random() < 0.8 else system * 4 for w in line.split()) for line in gold)
         files[f"set/en-de/systems/{system}.txt"] = list(noisy)
-    write(files)
+    scores = ["pair\tsystem\tmetric\tscore"]
+    for system, name in itertools.product("abcde", ("chrf", "bleu")):
+        score = getattr(sacrebleu, f"corpus_{name}")(files[f"set/en-de/systems/{system}.txt"], [gold]).score
+        scores.append(f"en-de\t{system}\t{name}-A\t{score + 0.3 * (system == 'd')}")
+    write(files | {"set/automatic-scores.tsv": scores})
     wmt("--studies", "combination")
+    assert "Of 10 scores, the furthest from the organisers' is off by 0.3." in Path(
+        "work/en-de-combination.md"
+    ).read_text("utf-8")
     gains = [chrf for _, name, chrf, _ in table("combination") if "MBR" in name]
     assert [(cell[0], cell[-1]) for cell in gains] == [("+", "*")] * 3
