@@ -18,7 +18,8 @@ class Corpus:
     def __post_init__(self):
         sizes = {"sources": self.sources, "references": self.references, **self.systems}
         if len(set(map(len, sizes.values()))) > 1 or not self.sources:
-            raise ValueError("the test set has " + ", ".join(f"{len(x)} lines of {name}" for name, x in sizes.items()))
+            counts = ", ".join(f"{len(texts)} lines of {name}" for name, texts in sizes.items())
+            raise ValueError(f"the test set has {counts}. Blank lines count, and only LF and CRLF end a line")
 
     def __getitem__(self, part):
         systems = {name: texts[part] for name, texts in self.systems.items()}
