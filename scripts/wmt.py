@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import transformers
-from studies import combination, length, quality, sampling, sensitivity
+from studies import combination, defaults, length, quality, sampling, sensitivity
 from studies.lab import Lab
 
 import mbr
 
-STUDIES = {m.__name__.split(".")[1]: m for m in (quality, sampling, length, sensitivity, combination)}
+STUDIES = {m.__name__.split(".")[1]: m for m in (quality, defaults, sampling, length, sensitivity, combination)}
 
 
 def count(text):

@@ -74,12 +74,25 @@ def test_a_name_in_datasets(corpus):
 def test_the_studies_of_a_model(wmt, monkeypatch):
     write({"set/en-de/source.txt": SOURCES, "set/en-de/ref.A.txt": GOLD})
     monkeypatch.setattr("studies.sampling.METHODS", {"ancestral": ["--epsilon-cutoff", "0"]})
-    flags = "--samples", "2", "6", "--timed", "1", "--studies", "quality", "length", "sensitivity", "sampling"
+    flags = (
+        "--samples",
+        "2",
+        "8",
+        "--timed",
+        "1",
+        "--studies",
+        "quality",
+        "defaults",
+        "length",
+        "sensitivity",
+        "sampling",
+    )
     wmt(*flags)
     rows = table("quality")
     beams = [json.loads(line)["candidates"][0] for line in next(Path("work").glob("*.jsonl")).read_bytes().splitlines()]
     assert rows[0][:2] == ["beam 4", f"{sacrebleu.corpus_chrf(beams, [GOLD]).score:.2f}"]
     assert (len(rows), rows[0][3], rows[0][-1]) == (10, "1.00", "2")
+    assert table("defaults")[0][2].startswith(rows[3][1].split()[0])
     lengths = {name: float(samples_only) for name, samples_only, _ in table("length")}
     assert lengths["chrf:beta=0"] <= lengths["chrf:beta=3"]
     assert 0 < float(table("sensitivity")[0][1]) < float(table("sensitivity")[0][5])
