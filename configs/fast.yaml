@@ -1,2 +1,3 @@
-# A small pool. The beam and greedy outputs in it keep the quality up.
+# A small pool. The beam output, counted twice, keeps the quality up.
 num_samples: 8
+strategy: exact:first=2

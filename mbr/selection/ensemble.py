@@ -27,7 +27,7 @@ class Cascade(Strategy):
         check_count("top", self.top, 1)
         check_metric(self.metric)
         self._first, self._second = load_strategy(self.strategy), load_strategy(self.then)
-        if any(stage.weights or stage.systems for stage in (self._first, self._second)):
+        if any(stage.weights or stage.reweighs for stage in (self._first, self._second)):
             raise ValueError("both stages of a cascade share their weights: set them on the cascade")
 
     def check(self, metric: Metric, source: str | None) -> None:

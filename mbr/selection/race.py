@@ -56,7 +56,7 @@ class Prune(Race):
 
     @property
     def first_references(self) -> int | None:
-        return None if self.reads_logprobs or self.systems else self.start  # weights need all of them
+        return None if self.reweighs else self.start  # weights need all of them
 
     def __call__(self, table: UtilityTable, top: int, random: Generator) -> Ranking:
         small = not table.on_demand and len(table.rows) * len(table.columns) <= SMALL_POOL

@@ -19,12 +19,14 @@ class Weighting:
 
     `model` weighs each distinct text by its probability, and `normalized` by that of its mean token
     (Jinnai et al. 2024). `systems` splits the references into that many equal runs, one for each weight.
+    `first` is how many times the first reference counts: in a generated pool, that is the beam output.
     """
 
     _: KW_ONLY
     weights: Literal["count", "model", "normalized"] | None = None
     temperature: float = 1.0
     systems: list[float] | None = None
+    first: float = 1.0
 
     def __post_init__(self) -> None:
         if not 0 < self.temperature < np.inf:
@@ -33,6 +35,12 @@ class Weighting:
             raise ValueError("the temperature option goes with weights=model or weights=normalized")
         if self.systems and not (min(self.systems) >= 0 and 0 < sum(self.systems) < np.inf):
             raise ValueError("system weights must be at least 0, and not all 0")
+        if not 0 < self.first < np.inf:
+            raise ValueError(f"the weight of the first reference must be above 0, not {self.first}")
+
+    @property
+    def reweighs(self) -> bool:
+        return self.reads_logprobs or bool(self.systems) or self.first != 1
 
     @property
     def reads_logprobs(self) -> bool:
@@ -45,7 +53,10 @@ class Weighting:
             if len(ids) % len(self.systems):
                 raise ValueError(f"{len(ids)} references cannot come from {len(self.systems)} systems")
             shares = np.repeat(self.systems, len(ids) // len(self.systems)).astype(float)
+        shares[0] *= self.first
         if self.reads_logprobs or (self.weights is None and logprobs is not None):
+            if self.first != 1:
+                raise ValueError("the option first goes with weights=count, not with log-probabilities")
             values = self.log_weights(ids, logprobs, lengths, shares > 0) / self.temperature
             shares = shares * np.exp(values - values.max())
         return shares

@@ -5,27 +5,22 @@ import numpy as np
 from studies.lab import SEARCHES, label
 
 MOST_DRAWS = 8
-# Name -> the utility, the number of samples, and how often the beam output counts.
-SETTINGS = {
-    "the defaults": ("chrf", 32, 1),
-    "N=8": ("chrf", 8, 1),
-    "N=16": ("chrf", 16, 1),
-    "N=64": ("chrf", 64, 1),
-    "chrf++": ("chrf++", 32, 1),
-    "chrf:beta=1": ("chrf:beta=1", 32, 1),
-    "chrF plus BLEU": ("sum:metrics=chrf;bleu", 32, 1),
-    "the beam output counts twice": ("chrf", 32, 2),
-}
+# The number of samples, the utility and the strategy. The defaults come first.
+SETTINGS = [
+    *((size, "chrf", "exact") for size in (32, 8, 16, 64)),
+    *((32, utility, "exact") for utility in ("chrf++", "chrf:beta=1", "sum:metrics=chrf;bleu")),
+    *((size, "chrf", f"exact:first={first}") for size, first in ((8, 2), (16, 2), (32, 3), (64, 5))),
+]
 
 
 def run(lab):
     largest, metrics = max(lab.args.samples), lab.args.metrics
     pools, gains = lab.pools(largest), {}
-    for name, (utility, size, beams) in SETTINGS.items():
-        outputs = [[pool[0] for pool in pools]]
+    for size, utility, strategy in SETTINGS:
+        name, outputs = f"N={size}, {utility}, {strategy}", [[pool[0] for pool in pools]]
         for start in range(SEARCHES, SEARCHES + largest - size + 1, size)[:MOST_DRAWS]:
             outputs.append(
-                lab.select([p[:1] * beams + p[1:SEARCHES] + p[start : start + size] for p in pools], utility)
+                lab.select([pool[:SEARCHES] + pool[start : start + size] for pool in pools], utility, strategy)
             )
         if len(outputs) > 1:
             gains[name] = {metric: [cell.gain for cell in lab.score(outputs, metric)[1:]] for metric in metrics}

@@ -43,9 +43,11 @@ class Lab:
         """The result of `work()`, stored under the lines, the model and `settings`."""
         return kept(self.args.work / "parts" / f"{self._digest(settings)}.json", work)
 
-    def select(self, pools, utility):
+    def select(self, pools, utility, strategy="exact"):
         jobs = ({"candidates": pool, "source": source} for pool, source in zip(pools, self.data.sources))
-        return self.kept([stamp(utility), pools], lambda: [best.text for best in mbr.select_many(jobs, utility)])
+        return self.kept(
+            [stamp(utility), strategy, pools], lambda: [best.text for best in mbr.select_many(jobs, utility, strategy)]
+        )
 
     def score(self, outputs, metric, data=None):
         """Each output's `CorpusScore`."""

@@ -20,6 +20,15 @@ def test_counts_matter_and_each_distinct_pair_is_scored_once():
     assert select(GREETINGS, metric=metric).metric_calls == len(metric.pairs) == len(set(metric.pairs)) == 9
 
 
+def test_the_first_reference_can_count_several_times():
+    pool = ["Guten Morgen", "Guten Tag", "Guten Tag"]
+    weighed, repeated = select(pool, strategy="exact:first=3"), select(pool + pool[:1] * 2)
+    assert (weighed.index, weighed.score, select(pool).index) == (0, pytest.approx(repeated.score), 1)
+    for options in ({"strategy": "exact:first=0"}, {"strategy": "exact:first=3", "logprobs": [-1, -2, -2]}):
+        with pytest.raises(ValueError, match="first"):
+            select(pool, **options)
+
+
 def test_with_logprobs_counts_do_not_matter():
     best = select(GREETINGS, logprobs=np.log([0.2, 0.2, 0.2, 0.3, 0.1]), top=3)
     assert {r.text: r.score for r in best.ranking} == pytest.approx(
