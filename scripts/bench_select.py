@@ -37,8 +37,8 @@ def speed(data, count):
 def memory(data):
     code = f"""
 import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})
-import itertools, pathlib, mbr, timing
-texts = itertools.cycle(sum(timing.pools(pathlib.Path({str(data)!r})), []))
+import itertools, pathlib, files, mbr
+texts = itertools.cycle(sum(files.pools(pathlib.Path({str(data)!r})), []))
 assert mbr.select([f"{{text}} {{i}}" for i, text in zip(range(10240), texts)]).metric_calls == 10240**2
 """
     row("10,240 distinct candidates, peak MB", peak_megabytes(code))

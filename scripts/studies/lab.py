@@ -68,7 +68,7 @@ class Lab:
 
     def plot(self, name, panels, draw):
         """`draw(axes, panel)` for each panel, side by side."""
-        figure = Figure((4.2 * len(panels) + 1, 4.2), layout="constrained")
+        figure = Figure((4.2 * max(len(panels), 2) + 1, 4.2), layout="constrained")
         for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels):
             axes.spines[["top", "right"]].set_visible(False)
             draw(axes, panel)

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from functools import partial
 
+from matplotlib.ticker import LogLocator
 from replay import Replay
 
 import mbr
@@ -61,6 +62,7 @@ def draw(scores, times, search, axes, metric):
         axes.plot(times[key], cells[key].gain, f"k{marker}", label=key[0])
     axes.axhline(0, color="grey", linewidth=0.7)
     axes.set(xscale="log", xlabel="time, as a multiple of stock beam search's", title=f"{label(metric)} over beam 4")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
 
 
