@@ -61,6 +61,5 @@ def count_edits(encoded: tuple[Sequences, Sequences], rows: Indexes, columns: In
     if (parts := min(lengths.sum() // _WORDS_PER_THREAD, 64)) < 2:
         return count(rows, columns), lengths
     with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as threads:
-        return np.concatenate(
-            [*threads.map(count, np.array_split(rows, parts), np.array_split(columns, parts))]
-        ), lengths
+        edits = list(threads.map(count, np.array_split(rows, parts), np.array_split(columns, parts)))
+    return np.concatenate(edits), lengths

@@ -45,9 +45,8 @@ class Lab:
 
     def select(self, pools, utility, strategy="exact"):
         jobs = ({"candidates": pool, "source": source} for pool, source in zip(pools, self.data.sources))
-        return self.kept(
-            [stamp(utility), strategy, pools], lambda: [best.text for best in mbr.select_many(jobs, utility, strategy)]
-        )
+        winners = mbr.select_many(jobs, utility, strategy)
+        return self.kept([stamp(utility), strategy, pools], lambda: [best.text for best in winners])
 
     def score(self, outputs, metric, data=None):
         """Each output's `CorpusScore`."""
