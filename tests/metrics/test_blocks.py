@@ -41,3 +41,14 @@ def test_a_subclass_keeps_its_own_block(monkeypatch):
 
     monkeypatch.setattr("mbr.metrics.encoded.BLOCK", 4)
     assert Capped().pairwise(POOL, POOL).max() == 1 < load_metric("wer").pairwise(POOL, POOL).max()
+
+
+def test_a_subclass_can_build_on_a_block_that_comes_from_both_ways(neural):
+    plain = load_metric(neural["bertscore"])
+
+    class Halved(type(plain)):
+        def block(self, encoded, rows, columns):
+            return super().block(encoded, rows, columns) / 2
+
+    halved = Halved(plain.model, plain.layer).pairwise(POOL[:3], POOL[:3])
+    np.testing.assert_allclose(halved, plain.pairwise(POOL[:3], POOL[:3]) / 2, atol=1e-6)

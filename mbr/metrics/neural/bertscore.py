@@ -66,7 +66,7 @@ class BERTScore(BatchedMetric):
         return [[known[text] for text in texts] for texts, _ in pools]
 
     def block(self, encoded: list[Tokens], rows: Indexes, columns: Indexes) -> Scores:
-        return self.both_ways(encoded, rows, columns)[0]
+        return BERTScore.both_ways(self, encoded, rows, columns)[0]  # a subclass's may call `block`
 
     @torch.inference_mode()
     def both_ways(self, encoded: list[Tokens], rows: Indexes, columns: Indexes) -> tuple[Scores, Scores]:
